@@ -1,0 +1,30 @@
+"""PET from counts to physiology, with an uncertainty on every number.
+
+Each command is the function of the same name here. They load on first use, so that importing
+the package, and the command's help, stay quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from petbayes.core.errors import InputError as InputError
+    from petbayes.workflows.result import Result as Result
+    from petbayes.workflows.result import load as load
+
+_MODULE_OF = {
+    "InputError": "core.errors",
+    "Result": "workflows.result",
+    "load": "workflows.result",
+}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'petbayes' has no attribute {name!r}")
+    return getattr(import_module(f"petbayes.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

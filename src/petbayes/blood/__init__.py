@@ -1,0 +1,1 @@
+"""Blood samples to an input function."""

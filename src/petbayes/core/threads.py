@@ -1,0 +1,61 @@
+"""Threads. Kernels release the GIL, so a plain pool spreads them over the cores.
+
+Numba's own `parallel=True` is not used: it compiles slowly, and its default pool aborts when
+two threads enter it, as they do on a Dask worker.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from petbayes.core.errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_count: ContextVar[int] = ContextVar("threads", default=_CORES)
+
+
+def thread_count() -> int:
+    """How many threads `map_threads` uses here."""
+    return _count.get()
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """Run the block on `count` threads (None: as before), and BLAS on one within each."""
+    if count is not None and count < 1:
+        raise InputError(f"{count} is not a number of threads.", "Give 1 or more.", "--threads")
+    token = _count.set(min(count or thread_count(), _CORES))
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        _count.reset(token)
+
+
+@cache
+def _pool(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, thread_name_prefix="petbayes")
+
+
+def map_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`[function(item) for item in items]`, on threads. Calls nested within it run serially."""
+    items = list(items)
+    if thread_count() == 1 or len(items) < 2:
+        return [function(item) for item in items]
+    context = copy_context()
+    context.run(_count.set, 1)
+    return list(_pool(thread_count()).map(lambda item: context.copy().run(function, item), items))
+
+
+def blocks(total: int, size: int) -> list[slice]:
+    """Cut `range(total)` into slices of `size`. Fixed sizes keep results free of the threads."""
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]

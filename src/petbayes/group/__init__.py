@@ -1,0 +1,1 @@
+"""Many scans' parameters to test-retest, occupancy and effects."""

@@ -1,0 +1,1 @@
+"""Kinetic models: an input and curves to parameters."""

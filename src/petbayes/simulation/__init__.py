@@ -1,0 +1,1 @@
+"""Phantoms, curves and counts whose truth is known."""

@@ -1,0 +1,1 @@
+"""Resampling, rigid motion, tissue fractions and regional means."""

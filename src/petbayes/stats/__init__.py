@@ -1,0 +1,1 @@
+"""Samplers and summaries that know nothing of PET."""

@@ -1,0 +1,1 @@
+"""Whole jobs: read, compute, write and report."""

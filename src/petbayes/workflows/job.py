@@ -1,0 +1,97 @@
+"""What every job does around its computation: threads, the record, and the output folder."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+
+from petbayes.core.errors import blame
+from petbayes.core.image import Image
+from petbayes.core.outputs import Record
+from petbayes.core.threads import thread_count, using_threads
+from petbayes.io.folder import check_free
+from petbayes.workflows.result import PathLike, Result
+
+
+def file_hash(path: Path) -> str:
+    """The SHA-256 of a file's bytes."""
+    with blame(path), path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@dataclass
+class Job:
+    """A job under way. It fills in `record`, and ends with `finish`."""
+
+    record: Record
+    out: Path | None
+    overwrite: bool
+    report: bool
+    _hasher: ThreadPoolExecutor
+    _hashes: dict[tuple[str, Path], Future[str]] = field(default_factory=dict)
+
+    def uses(self, role: str, *paths: Path) -> None:
+        """Record input files. They are hashed in the background."""
+        for path in paths:
+            if (role, path) not in self._hashes:
+                self._hashes[role, path] = self._hasher.submit(file_hash, path)
+
+    def warn(self, *messages: str) -> None:
+        """Record what needs the user's attention, each sentence once."""
+        for message in messages:
+            if message not in self.record.warnings:
+                self.record.warnings.append(message)
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        """Add the block's wall time to `stage`."""
+        start = time.perf_counter()
+        yield
+        timings = self.record.timings
+        timings[stage] = timings.get(stage, 0.0) + time.perf_counter() - start
+
+    def result(
+        self,
+        tables: dict[str, pd.DataFrame] | None = None,
+        images: dict[str, Image] | None = None,
+    ) -> Result:
+        """The result, not yet saved."""
+        self.record.inputs[:] = [
+            {"role": role, "path": str(path), "sha256": digest.result()}
+            for (role, path), digest in self._hashes.items()
+        ]
+        return Result(self.record, tables or {}, images or {})
+
+    def finish(
+        self,
+        tables: dict[str, pd.DataFrame] | None = None,
+        images: dict[str, Image] | None = None,
+    ) -> Result:
+        """The result, saved if the job has an output folder."""
+        result = self.result(tables, images)
+        if self.out is not None:
+            result.save(self.out, overwrite=self.overwrite, report=self.report)
+        return result
+
+
+@contextmanager
+def running(
+    command: str, *, out: PathLike | None, overwrite: bool, report: bool, threads: int | None
+) -> Iterator[Job]:
+    """Start a job. An output folder that cannot take the result is refused at once."""
+    folder = None if out is None else Path(out)
+    if folder is not None:
+        check_free(folder, overwrite=overwrite)
+    hasher = ThreadPoolExecutor(1)
+    try:
+        with using_threads(threads):
+            record = Record(command, version("petbayes"), settings={"threads": thread_count()})
+            yield Job(record, folder, overwrite, report, hasher)
+    finally:
+        hasher.shutdown(wait=False, cancel_futures=True)
