@@ -1,0 +1,80 @@
+"""The table of kinetic methods. A new method is one module and one line here."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from petbayes.core.errors import InputError, choose
+from petbayes.kinetics.options import Options, flag
+
+if TYPE_CHECKING:
+    from petbayes.kinetics.model import Model
+
+PLASMA, REFERENCE = "blood", "reference"
+BOTH = (PLASMA, REFERENCE)
+BASIS = ("slowest_rate", "fastest_rate", "bases", "trapped")
+"""The options of a method that fits a basis of exponentials."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """One line of the table.
+
+    Attributes
+    ----------
+    model
+        `module:Class` within this package, imported when first used.
+    label
+        Its name in BIDS file names.
+    inputs
+        The inputs that it takes.
+    options
+        The `Options` that it takes, besides the bootstrap and, with blood, the delay and vB.
+        With `slowest_rate` among them, that and `trapped` are chosen per region or cluster.
+    fits_vb
+        Whether it fits the blood volume itself. If not, it gets that of each region or cluster.
+    """
+
+    model: str
+    label: str
+    inputs: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    fits_vb: bool = True
+
+    def load(self) -> "type[Model]":
+        """The method's class."""
+        module, name = self.model.split(":")
+        return getattr(import_module(f"petbayes.kinetics.{module}"), name)
+
+    def takes(self, option: str, source: str) -> bool:
+        """Whether `option` applies to this method with this input."""
+        if option in ("delay", "vb"):
+            return source == PLASMA
+        if option == "k2prime" and source == PLASMA:
+            return False
+        return option == "bootstrap" or option in self.options
+
+
+METHODS = {
+    "sbl": Method("sbl:SparseBayes", "SBL", BOTH, (*BASIS, "pool")),
+}
+
+
+def find_method(name: str, source: str, options: Options) -> Method:
+    """The method called `name`, provided that it suits the input and the options given."""
+    method = choose(METHODS, name, "--method")
+    suited = {key: each for key, each in METHODS.items() if source in each.inputs}
+    if source not in method.inputs:
+        raise InputError(
+            f"{name} does not take --{source}.", f"Choose from {', '.join(suited)}.", "--method"
+        )
+    for option in options.given():
+        if not method.takes(option, source):
+            takers = ", ".join(key for key, each in suited.items() if each.takes(option, source))
+            raise InputError(
+                f"It does not apply to {name} with --{source}.",
+                f"Leave it out, or choose from {takers}." if takers else "Leave it out.",
+                flag(option),
+            )
+    options.check()
+    return method

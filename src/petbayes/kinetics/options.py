@@ -1,0 +1,84 @@
+"""The settings of a kinetic fit."""
+
+import math
+from dataclasses import dataclass, fields
+
+from petbayes.core.errors import InputError
+
+_RANGES = {
+    "delay": (-600, 600),
+    "vb": (0, 0.99),
+    "tstar": (0, 1e7),
+    "k2prime": (1e-5, 100),
+    "penalty": (0, math.inf),
+    "slowest_rate": (1e-4, 60),
+    "fastest_rate": (1e-3, 600),
+    "bases": (2, 1000),
+    "bootstrap": (10, 100_000),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """Settings, in the units that users give them in. None means "choose from the data".
+
+    Attributes
+    ----------
+    delay
+        Seconds by which the tissue sees the blood later than the samples do.
+    vb
+        The fraction of a voxel that is blood. Left None, a model that can fits it per curve.
+    tstar
+        Seconds since injection at which a graphical method's line begins.
+    k2prime
+        The reference tissue's efflux rate, in 1/min.
+    penalty
+        The weight of basis pursuit's 1-norm.
+    slowest_rate, fastest_rate
+        The range of the basis's rates ν, in 1/min and free of radioactive decay.
+    bases
+        The number of rates in the basis.
+    trapped
+        Whether the tracer has a component that never leaves. The result is then Ki, not V_T.
+    pool
+        Let each voxel borrow strength from the image.
+    bootstrap
+        Take the errors from this many resampled curves.
+    """
+
+    delay: float | None = None
+    vb: float | None = None
+    tstar: float | None = None
+    k2prime: float | None = None
+    penalty: float | None = None
+    slowest_rate: float | None = None
+    fastest_rate: float | None = None
+    bases: int | None = None
+    trapped: bool | None = None
+    pool: bool | None = None
+    bootstrap: int | None = None
+    seed: int = 0
+
+    def given(self) -> list[str]:
+        """The names of the settings that are not left to the data."""
+        names = (field.name for field in fields(self) if field.name != "seed")
+        return [name for name in names if getattr(self, name) is not None]
+
+    def check(self) -> None:
+        """Refuse values that no scan could need."""
+        for name, (low, high) in _RANGES.items():
+            if (value := getattr(self, name)) is not None and not low <= value <= high:
+                raise InputError(
+                    f"{value:g} is out of range.", f"Give {low:g} to {high:g}.", flag(name)
+                )
+        if self.slowest_rate and self.fastest_rate and self.slowest_rate >= self.fastest_rate:
+            raise InputError(
+                "It is not below --fastest-rate.", "Give both per minute.", "--slowest-rate"
+            )
+        if self.seed < 0:
+            raise InputError(f"{self.seed} is negative.", "Give 0 or more.", "--seed")
+
+
+def flag(name: str) -> str:
+    """A setting's name on the command line."""
+    return "--" + name.replace("_", "-")
