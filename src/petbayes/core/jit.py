@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import numba
 from numba.core.caching import FunctionCache
 
+from petbayes.core.progress import notice
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # All of LLVM's fast-math except the two that assume there is no NaN or infinity.
@@ -34,6 +36,12 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         paths = sorted(_sources(self._py_func, {__file__}))
         digest = hashlib.sha256(b"".join(Path(path).read_bytes() for path in paths)).hexdigest()
         return super()._index_key(signature, codegen), digest
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        found = super().load_overload(signature, context)
+        if found is None:
+            notice("Compiling for this machine. Later runs start at once.")
+        return found
 
     def save_overload(self, signature: Any, data: Any) -> None:
         with suppress(OSError):  # a full disk costs the cache, not the job

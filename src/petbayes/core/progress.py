@@ -16,6 +16,12 @@ def task(description: str, total: float | None = None) -> AbstractContextManager
     return display(description, total) if display else nullcontext(lambda _: None)
 
 
+def notice(text: str) -> None:
+    """Say one line about work that has no steps to count."""
+    with task(text, 0):
+        pass
+
+
 @contextmanager
 def shown_on(display: Display | None) -> Iterator[None]:
     """Send the tasks opened in this block to `display`, or nowhere."""

@@ -45,9 +45,11 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def write_outputs(folder: Path, outputs: Outputs) -> None:
-    """Write the tables and the images."""
+    """Write the tables, each with the sidecar in its `attrs` if any, and the images."""
     for name, table in outputs.tables.items():
         write_table(folder / f"{name}.tsv", table)
+        if "sidecar" in table.attrs:
+            write_json(folder / f"{name}.json", table.attrs["sidecar"])
     map_threads(
         lambda name: write_nifti(folder / f"{name}.nii.gz", outputs.images[name]), outputs.images
     )
@@ -99,6 +101,8 @@ def _read_table(path: Path, text_columns: list[str]) -> pd.DataFrame:
     ).rename(columns=lambda name: name.removeprefix("'"))
     for column in text_columns:
         table[column] = table[column].str.removeprefix("'")
+    if path.with_suffix(".json").exists():
+        table.attrs["sidecar"] = json.loads(path.with_suffix(".json").read_bytes())
     return table
 
 
