@@ -1,0 +1,188 @@
+"""A weighted basis of exponentials, and the parameters and errors of a sparse fit on it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from petbayes.core.arrays import Floats, Ints
+from petbayes.core.jit import kernel
+from petbayes.kinetics.model import Model
+from petbayes.kinetics.result import Estimate, Fit, Spectrum, Status
+from petbayes.kinetics.spectra import MOST_BLOOD, contributions, count_components
+
+SLOTS = 8
+"""The most columns in a support."""
+
+_VECTOR = 8  # the columns are padded with zeros to a multiple of this
+_DIRECT_SD = 0.05  # the prior sd of a vB or R1 that the fit has set to zero
+
+
+@dataclass(frozen=True, eq=False)
+class Dictionary:
+    """The columns that a model's curves are made of, each of unit norm once weighted.
+
+    Column 0 is the direct one: whole blood or the reference tissue, or zero where vB is given.
+
+    Attributes
+    ----------
+    rates
+        (columns,) ν in 1/s, NaN for the direct column and for padding.
+    scales
+        (columns,) the amplitude, in natural units, of each column of unit norm.
+    curves
+        (2 × columns, frames) the columns, not weighted, and then their derivatives by ln ν.
+    gram, full_gram
+        The weighted products of the columns alone, and of all of `curves`.
+    readouts
+        (2 × columns, parameters) what each of `curves` adds to the parameters called `names`.
+    """
+
+    weights: Floats
+    rates: Floats
+    scales: Floats
+    curves: Floats
+    gram: Floats
+    full_gram: Floats
+    names: tuple[str, ...]
+    readouts: Floats
+
+    @classmethod
+    def of(cls, model: Model, rates: Floats | None = None) -> "Dictionary":
+        """The dictionary of `model` at `rates`, by default its own."""
+        rates = model.rates if rates is None else rates
+        drive, basis = model.drive, slice(1, 1 + len(rates))
+        columns = -(-basis.stop // _VECTOR) * _VECTOR
+        curves = np.zeros((2, columns, len(model.weights)))
+        curves[:, basis] = np.swapaxes(drive.basis(rates), 1, 2)
+        if drive.is_reference or model.fits_blood:
+            curves[0, 0] = drive.mean if drive.blood is None else drive.blood
+        norms = np.sqrt(curves[0] ** 2 @ model.weights)
+        scales = np.divide(1, norms, out=np.zeros(columns), where=norms > 0)
+        flat = (curves * scales[:, None]).reshape(2 * columns, -1)
+        full_gram = (flat * model.weights) @ flat.T
+
+        table = contributions(model, rates)
+        readouts = np.zeros((2, columns, len(table)))
+        for place, (name, (each, of_direct)) in enumerate(table.items()):
+            readouts[0, 0, place], readouts[0, basis, place] = of_direct, each
+            readouts[1, basis, place] = -each if name in ("VT", "BPND") else 0.0
+        padded = np.full(columns, np.nan)
+        padded[basis] = rates
+        gram = full_gram[:columns, :columns].copy()
+        readouts = (readouts * scales[:, None]).reshape(2 * columns, -1)
+        return cls(model.weights, padded, scales, flat, gram, full_gram, tuple(table), readouts)
+
+    def project(self, curves: Floats) -> tuple[Floats, Floats]:
+        """Φᵀy (n, columns) and yᵀy (n,) of (n, frames) curves, with the weights."""
+        weighted = curves * self.weights
+        return weighted @ self.curves[: len(self.rates)].T, np.einsum("ij,ij->i", weighted, curves)
+
+    def summarise(
+        self,
+        model: Model,
+        support: Ints,
+        amplitudes: Floats,
+        sizes: Ints,
+        residual: Floats,
+        status: Ints,
+        detail: bool,
+    ) -> Fit:
+        """The fit whose (n, SLOTS) `support` and `amplitudes` leave `residual` as their RSS."""
+        count, freedom = len(sizes), model.frame_count - 4
+        noise = residual / freedom
+        readouts = np.hstack([self.readouts, self.curves]) if detail else self.readouts
+        per_tissue = np.zeros(readouts.shape[1])
+        if model.fits_blood:
+            per_tissue[: len(self.names) - 1] = self.scales[0]
+        values, sd = np.empty((2, len(per_tissue), count))
+        order = np.empty(count)
+        direct_sd = _DIRECT_SD / self.scales[0] if self.scales[0] else 0.0
+        tables = (self.full_gram, self.rates, readouts, per_tissue, direct_sd)
+        _linearise(*tables, support, amplitudes, sizes, noise, values, sd, order)
+
+        if self.names[0] == "BPND":
+            values[0] -= 1
+        if model.fits_blood:
+            status[values[len(self.names) - 1] >= MOST_BLOOD] = Status.FAILED
+        parameters = {
+            name: Estimate.student(values[place], sd[place], freedom)
+            for place, name in enumerate(self.names)
+        }
+        tissue_share = 1 - (model.options.vb or 0.0)
+        curve = spectrum = None
+        if detail:
+            frames = slice(len(self.names), None)
+            fitted = model.with_blood(values[frames].T)
+            curve = Estimate.student(fitted, tissue_share * sd[frames].T, freedom)
+            rates = self.rates[support]
+            share = 1 - parameters["vB"].value[:, None] if model.fits_blood else 1.0
+            present = np.where(rates >= 0, 60 * amplitudes * self.scales[support] / share, 0.0)
+            spectrum = Spectrum(60 * np.nan_to_num(rates), present)
+        return Fit(parameters, status, order, noise * tissue_share**2, curve, spectrum)
+
+
+@kernel
+def _linearise(
+    full_gram: Floats,
+    rates: Floats,
+    readouts: Floats,
+    per_tissue: Floats,
+    direct_sd: float,
+    supports: Ints,
+    amplitudes: Floats,
+    sizes: Ints,
+    noise: Floats,
+    values: Floats,
+    sd: Floats,
+    order: Floats,
+) -> None:
+    """Each readout's value and sd, from a Gaussian in the ln μ and ln ν of the support.
+
+    With J the curve's derivatives by those, g the readout's and a unit prior on each, the variance
+    is gᵀ(JᵀJ/σ² + I)⁻¹g. A readout is divided by 1 − `per_tissue`·μ₀, which is 1 − vB or 1.
+    """
+    columns, outputs = len(rates), len(per_tissue)
+    room = 2 * SLOTS + 1
+    index, scale, present = np.zeros(room, np.int64), np.empty(room), np.empty(SLOTS)
+    lower, solved, inverse = np.empty((room, room)), np.empty(room), np.empty(room)
+    for row in range(len(sizes)):
+        size, direct = 1, 0.0
+        for j in range(sizes[row]):
+            column, amplitude = supports[row, j], amplitudes[row, j]
+            if column == 0:
+                direct = amplitude
+            else:
+                present[size // 2] = rates[column]
+                index[size], index[size + 1] = column, columns + column
+                scale[size] = scale[size + 1] = amplitude
+                size += 2
+        order[row] = count_components(present, size // 2)
+        scale[0] = max(abs(direct), direct_sd, 1e-6 * np.sqrt(noise[row]))
+
+        # LDLᵀ of the same matrix in terms of the unscaled columns, where the prior is σ²/μ².
+        for j in range(size):
+            pivot = full_gram[index[j], index[j]] + noise[row] / scale[j] ** 2
+            for k in range(j):
+                entry = full_gram[index[j], index[k]]
+                for i in range(k):
+                    entry -= solved[i] * lower[k, i]
+                solved[k] = entry
+                lower[j, k] = entry * inverse[k]
+                pivot -= entry * lower[j, k]
+            inverse[j] = 1 / pivot
+
+        for output in range(outputs):
+            total = direct * readouts[0, output]
+            for j in range(1, size, 2):
+                total += scale[j] * readouts[index[j], output]
+            factor = 1 / (1 - per_tissue[output] * direct)
+            solved[0] = readouts[0, output] + total * factor * per_tissue[output]
+            variance = solved[0] ** 2 * inverse[0]
+            for j in range(1, size):
+                entry = readouts[index[j], output]
+                for i in range(j):
+                    entry -= lower[j, i] * solved[i]
+                solved[j] = entry
+                variance += entry * entry * inverse[j]
+            values[output, row] = total * factor
+            sd[output, row] = np.sqrt(variance * noise[row]) * abs(factor)

@@ -1,0 +1,210 @@
+"""Sparse Bayesian learning of a curve's spectrum, by Tipping and Faul's (2003) greedy steps.
+
+The model is Peng et al.'s (2008): y = Φμ + noise of precision β, with a Gaussian prior of
+precision β·aᵢ on each μᵢ. From an empty support, each step adds, re-estimates or deletes the one
+column that raises the marginal likelihood most.
+"""
+
+import math
+
+import numpy as np
+
+from petbayes.core.arrays import Floats, Ints
+from petbayes.core.jit import inlined, kernel
+from petbayes.kinetics.dictionary import SLOTS, Dictionary
+from petbayes.kinetics.drive import Drive
+from petbayes.kinetics.model import Model
+from petbayes.kinetics.options import Options
+from petbayes.kinetics.result import Fit, Status
+
+LEAST_GAIN = 0.01
+"""Of twice the log marginal likelihood: the search stops when no step gains this much."""
+
+_MOST_STEPS = 200
+_LEAST_MISFIT = 1e-9  # of a curve's squared norm, so that noise-free curves stay well posed
+_INDEX_BITS = 1023
+_NOT_CONVERGED = int(Status.NOT_CONVERGED)
+
+
+class SparseBayes(Model):
+    """Fast SBL. Its intervals allow for the uncertainty of the rates as well as the amplitudes."""
+
+    least_frames = 6
+
+    def __init__(self, drive: Drive, weights: Floats, options: Options | None = None) -> None:
+        super().__init__(drive, weights, options)
+        self.dictionary = Dictionary.of(self)
+
+    def fit_block(self, curves: Floats, detail: bool) -> Fit:
+        """Search for each curve's support, and summarise it."""
+        dictionary, count = self.dictionary, len(curves)
+        projections, energy = dictionary.project(self.tissue(curves))
+        support, amplitudes = np.zeros((count, SLOTS), np.int64), np.zeros((count, SLOTS))
+        sizes, status = np.empty(count, np.int64), np.zeros(count, np.uint8)
+        residual = np.empty(count)
+        problem = (dictionary.gram, self.frame_count, self.drive.is_reference, projections, energy)
+        _search(*problem, support, amplitudes, sizes, residual, status)
+        status[sizes == 0] = Status.FAILED
+        return dictionary.summarise(self, support, amplitudes, sizes, residual, status, detail)
+
+
+@kernel
+def _search(
+    gram: Floats,
+    frames: int,
+    signed: bool,
+    projections: Floats,
+    energy: Floats,
+    supports: Ints,
+    amplitudes: Floats,
+    sizes: Ints,
+    residual: Floats,
+    status: Ints,
+) -> None:
+    """Fill in each curve's support, amplitudes μ and residual sum of squares.
+
+    With G = ΦᵀΦ, b = Φᵀy and Σ = (G_SS + diag a)⁻¹, a column outside the support S has
+    s = 1 − G_iS Σ G_Si and q = b_i − G_iS μ. Every step changes Σ, μ, s and q by a term of rank
+    one, so nothing is ever factorised. Columns within S have s = ∞, which keeps them from being
+    added twice.
+    """
+    columns = len(gram)
+    s, q, change = np.empty(columns), np.empty(columns), np.empty(columns)
+    covariance, a, u = np.zeros((SLOTS, SLOTS)), np.empty(SLOTS), np.zeros(SLOTS)
+    mu, support = np.empty(SLOTS), np.zeros(SLOTS, np.int64)
+    least_q = -np.inf if signed else 0.0
+    for row in range(len(energy)):
+        best = 0
+        for i in range(columns):
+            s[i], q[i] = 1.0, projections[row, i]
+            best = max(best, _ranked(q[i], 1.0, least_q, i))
+        size, misfit = 0, energy[row] * (1 + _LEAST_MISFIT)  # yᵀy − μᵀb, and β = frames / misfit
+        for step in range(_MOST_STEPS + 1):
+            beta, column = frames / misfit, best & _INDEX_BITS
+            ratio = (
+                beta * q[column] ** 2 / s[column]
+                if best > 0 and size < min(SLOTS, frames - 3)
+                else 0.0
+            )
+            slot, ratio = _best_step(covariance, mu, a, size, beta, ratio, least_q)
+            if slot < 0:
+                break
+            if step >= _MOST_STEPS and ratio > 0:
+                status[row] = _NOT_CONVERGED
+                break
+
+            # Σ ← Σ − κ·uuᵀ and μ ← μ − pull·u, with u = Σ's column for the slot, up to a factor.
+            if slot == size:
+                a[slot] = s[column] / (ratio - 1)
+                kappa = -1 / (a[slot] + s[column])
+                pull = -kappa * q[column]
+                for j in range(size):
+                    total = 0.0
+                    for k in range(size):
+                        total += covariance[j, k] * gram[column, support[k]]
+                    u[j] = total
+                    covariance[j, slot] = covariance[slot, j] = 0.0
+                u[slot], mu[slot], covariance[slot, slot], support[slot] = -1.0, 0.0, 0.0, column
+                s[column] = np.inf
+                size += 1
+            else:
+                h = covariance[slot, slot]
+                own_s, own_q = 1 / h - a[slot], mu[slot] / h
+                kappa = 1 / h
+                if ratio > 0:
+                    new_a = own_s / (beta * own_q**2 / own_s - 1)
+                    kappa = 1 / (h + 1 / (new_a - a[slot]))
+                    a[slot] = new_a
+                pull = kappa * mu[slot]
+                for j in range(size):
+                    u[j] = covariance[slot, j]
+            misfit += pull * pull / kappa
+            for j in range(size):
+                mu[j] -= pull * u[j]
+                for k in range(size):
+                    covariance[j, k] -= kappa * u[j] * u[k]
+
+            best = _update(gram, support, u, size, kappa, pull, least_q, s, q, change)
+            if ratio == 0:
+                column = support[slot]
+                s[column], q[column] = own_s, own_q
+                size -= 1
+                support[slot], a[slot], mu[slot] = support[size], a[size], mu[size]
+                for j in range(size + 1):
+                    covariance[slot, j] = covariance[size, j]
+                for j in range(size):
+                    covariance[j, slot] = covariance[j, size]
+
+        for j in range(size):
+            supports[row, j], amplitudes[row, j] = support[j], mu[j]
+            misfit -= a[j] * mu[j] ** 2
+        sizes[row], residual[row] = size, max(misfit, _LEAST_MISFIT * energy[row])
+
+
+@inlined
+def _ranked(q: float, s: float, least_q: float, index: int) -> int:
+    """q²/s as an integer of like order that ends in `index`: an argmax that vectorises."""
+    bits = np.float64(max(q, least_q) ** 2 / s).view(np.int64)
+    return (bits & ~_INDEX_BITS) | index if bits > _INDEX_BITS else 0
+
+
+@inlined
+def _best_step(
+    covariance: Floats, mu: Floats, a: Floats, size: int, beta: float, ratio: float, least_q: float
+) -> tuple[int, float]:
+    """The slot to change (`size` to add, −1 to stop), and its ratio r (0 to delete).
+
+    Adding or re-estimating a column gains r − 1 − ln r. For the best new column r = βq²/s, which
+    is `ratio`, and within the support r = βaμ²/(1 − aΣᵢᵢ).
+    """
+    best_slot, best_ratio, best_gain = -1, 0.0, LEAST_GAIN
+    if ratio > 1.148:  # no less can gain LEAST_GAIN
+        best_slot, best_ratio, best_gain = size, ratio, ratio - 1 - math.log(ratio)
+    for slot in range(size):
+        if mu[slot] < least_q:
+            return slot, 0.0
+        shrinkage = a[slot] * covariance[slot, slot]
+        r = beta * a[slot] * mu[slot] ** 2 / (1 - shrinkage)
+        if r <= shrinkage:
+            r, gain = 0.0, max(r - r / shrinkage - math.log(shrinkage), 2 * LEAST_GAIN)
+        elif (r - 1) ** 2 > 2 * best_gain * min(r, 1):  # an upper bound, to spare the logarithm
+            gain = r - 1 - math.log(r)
+        else:
+            continue
+        if gain > best_gain:
+            best_slot, best_ratio, best_gain = slot, r, gain
+    return best_slot, best_ratio
+
+
+@inlined
+def _update(
+    gram: Floats,
+    support: Ints,
+    u: Floats,
+    size: int,
+    kappa: float,
+    pull: float,
+    least_q: float,
+    s: Floats,
+    q: Floats,
+    change: Floats,
+) -> int:
+    """Carry a step over to every column's s and q. Returns the best one's `_ranked` value."""
+    for j in range(size, SLOTS):
+        u[j] = 0.0
+    first, second, third, fourth = support[0], support[1], support[2], support[3]
+    u0, u1, u2, u3 = u[0], u[1], u[2], u[3]
+    for i in range(len(s)):
+        change[i] = (
+            u0 * gram[first, i] + u1 * gram[second, i] + u2 * gram[third, i] + u3 * gram[fourth, i]
+        )
+    for j in range(4, size):
+        factor, column = u[j], support[j]
+        for i in range(len(s)):
+            change[i] += factor * gram[column, i]
+    best = 0
+    for i in range(len(s)):
+        s[i] += kappa * change[i] ** 2
+        q[i] += pull * change[i]
+        best = max(best, _ranked(q[i], s[i], least_q, i))
+    return best
