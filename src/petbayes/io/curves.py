@@ -1,0 +1,305 @@
+"""Regional curves, reference curves and weights, from tables.
+
+The wide layout (PETPrep, PMOD, Turku, a spreadsheet) has a column per region. The long one
+(petfit) has the columns `region` and `TAC`.
+"""
+
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from petbayes.core.arrays import Floats
+from petbayes.core.errors import InputError, blame
+from petbayes.core.frames import OVERLAP_TOLERANCE, Curves, Frames
+from petbayes.core.units import activity_scale, is_activity_unit, per_millilitre, time_scale
+from petbayes.io import turku
+from petbayes.io.inheritance import applicable, entities_of
+from petbayes.io.sidecar import (
+    Acquisition,
+    Sidecar,
+    SidecarSource,
+    find_sidecar,
+    read_json,
+    require_frames,
+    stated_frames,
+    to_acquisition,
+)
+from petbayes.io.tables import Column, Table, read_table, source_name
+from petbayes.io.text import PathLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_START = ("framestart", "frametimesstart", "start", "starttime", "framestarttime")
+_END = ("frameend", "end", "endtime", "frameendtime", "stop")
+_DURATION = ("frameduration", "framedur", "duration", "dur")
+_MIDDLE = ("framemid", "time", "times", "midtime", "mid", "sampletime")
+_WEIGHT = ("weight", "weights")
+_NOT_REGIONS = {*_START, *_END, *_DURATION, *_MIDDLE, *_WEIGHT, "frame", "framenumber", "index"}
+_MARKS = ("frame_start", *_START, *_MIDDLE)
+_SCAN_COLUMNS = ("sub", "ses", "task", "trc", "rec", "run")
+# Brackets after a region's name hold its unit if they look like one, and else part of the name.
+_LIKE_A_UNIT = re.compile(r"bq|ci\s*/|suv|cps|counts|%id", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class TableScan:
+    """Regional curves, converted."""
+
+    acquisition: Acquisition
+    curves: Curves
+
+
+@dataclass(frozen=True, eq=False)
+class _Regions:
+    """A table's curves as stored: (regions, frames) in `unit`, which is empty if not stated."""
+
+    names: tuple[str, ...]
+    values: Floats
+    unit: str
+    skipped: tuple[str, ...] = ()
+
+
+def read_curves(
+    source: "PathLike | pd.DataFrame", sidecar: SidecarSource = None, *, need_unit: bool
+) -> TableScan:
+    """Read regional curves with their sidecar."""
+    path = _path(source)
+    with blame(source_name(source, "data")):
+        table, embedded = read_timed_table(source, _MARKS)
+        found = find_sidecar(path, sidecar, embedded)
+        if table.find("region") and table.find("tac"):
+            table = _widen(_one_scan(table, found), path)
+        regions = _regions(table)
+        acquisition = to_acquisition(
+            found,
+            _frames(table, found),
+            need_unit=need_unit,
+            unit=regions.unit,
+            files=[path] if path else [],
+        )
+    if regions.skipped:
+        note = f"Columns without numbers were left out: {', '.join(regions.skipped)}."
+        acquisition = replace(acquisition, warnings=(*acquisition.warnings, note))
+    values = regions.values * acquisition.unit_scale * acquisition.decay_scale
+    return TableScan(acquisition, Curves(acquisition.frames, regions.names, values))
+
+
+def read_reference(source: "PathLike | pd.DataFrame | Floats", acquisition: Acquisition) -> Floats:
+    """(frames,) a reference curve. What its file does not state is taken to be as in the scan."""
+    with blame(source_name(source, "--reference")):
+        scale = acquisition.unit_scale
+        if isinstance(source, np.ndarray | list | tuple):
+            values = _one_per_frame(source, acquisition)
+        else:
+            table, _ = read_timed_table(source, _MARKS)
+            regions = _regions(table)
+            if len(regions.names) != 1:
+                raise InputError(
+                    f"It holds {len(regions.names)} curves: {', '.join(regions.names[:8])}.",
+                    "Give a file with the reference curve alone.",
+                )
+            _check_same_frames(table, acquisition)
+            values = regions.values[0]
+            unit = regions.unit or find_sidecar(_path(source)).keys.Units or ""
+            if acquisition.unit and is_activity_unit(unit):
+                scale = activity_scale(unit)
+        if not np.isfinite(values).all():
+            raise InputError("The reference curve has missing values.", "Give one for every frame.")
+    return values * scale * acquisition.decay_scale
+
+
+def read_weights(source: "PathLike | pd.DataFrame | Floats", acquisition: Acquisition) -> Floats:
+    """(frames,) the factors of squared residuals: a column `weight`, or from a SIF's counts."""
+    with blame(source_name(source, "--weights")):
+        if isinstance(source, np.ndarray | list | tuple):
+            weights = _one_per_frame(source, acquisition)
+        elif (path := _path(source)) and path.suffix.lower() == ".sif":
+            weights = _count_weights(turku.read_sif(path), acquisition)
+        else:
+            table, _ = read_timed_table(source, _WEIGHT)
+            _check_same_frames(table, acquisition)
+            weights = table.numbers(table.require(*_WEIGHT), complete=True)
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+            raise InputError(
+                "The weights are negative, missing or all zero.",
+                "Give every frame a weight of 0 or more.",
+            )
+    return weights
+
+
+def write_curves(path: Path, curves: Curves) -> None:
+    """Write the wide layout."""
+    import pandas as pd
+
+    from petbayes.io.results import write_table
+
+    times = {"frame_start": curves.frames.start, "frame_end": curves.frames.end}
+    write_table(path, pd.DataFrame(times | dict(zip(curves.names, curves.values, strict=True))))
+
+
+def read_timed_table(
+    source: "PathLike | pd.DataFrame", marks: tuple[str, ...]
+) -> tuple[Table, dict[str, Any]]:
+    """A table in any format, and the sidecar keys that the file itself holds."""
+    if (path := _path(source)) and turku.is_dft(path):
+        return turku.read_dft(path)
+    return read_table(path or source, marks), {}
+
+
+def _path(source: object) -> Path | None:
+    return Path(source) if isinstance(source, str | os.PathLike) else None
+
+
+def _one_per_frame(values: Any, acquisition: Acquisition) -> Floats:
+    if np.shape(values) != (len(acquisition.frames),):
+        raise InputError(
+            f"It has {np.size(values)} values, but the scan has {len(acquisition.frames)} frames.",
+            "Give one for every frame.",
+        )
+    return np.asarray(values, dtype=float)
+
+
+def _count_weights(sif: turku.ScanInformation, acquisition: Acquisition) -> Floats:
+    """Inverse variances of decay-corrected rates: (duration · decay)² / trues."""
+    frames = acquisition.frames
+    rate = _one_per_frame(sif.trues, acquisition) / frames.duration
+    if rate.max() <= 0:
+        raise InputError("It holds no counts.", "Leave out --weights to use the default ones.")
+    decay = frames.mean_decay(acquisition.decay_constant)
+    activity = rate / decay
+    # Without the floor, a nearly empty first frame would take most of the weight.
+    weights = frames.duration * decay / np.maximum(activity, 0.05 * activity.max())
+    return weights / weights.max()
+
+
+def _regions(table: Table) -> _Regions:
+    columns = [column for column in table.columns if column.key not in _NOT_REGIONS]
+    curves = [column for column in columns if column.has_numbers]
+    if not curves:
+        raise InputError("The table has no column of activity.", "Add a column for each region.")
+    # PMOD writes the unit of all the curves after `end`.
+    shared = next((c.unit for c in table.columns if c.key in _END and _has_unit(c)), "")
+    units = [column.unit if _has_unit(column) else shared for column in curves]
+    names = tuple(column.name if _has_unit(column) else column.title for column in curves)
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{count} columns are named {name!r}.", "Give each its own name.")
+    values = np.array([table.numbers(column) for column in curves])
+    if len(set(units)) > 1:
+        if "" in units:
+            raise InputError(
+                f"The column {names[units.index('')]!r} states no unit, while others do.",
+                "State a unit for every region, or for none.",
+            )
+        values *= np.array([[activity_scale(unit) / activity_scale(units[0])] for unit in units])
+    skipped = tuple(column.title for column in columns if not column.has_numbers)
+    return _Regions(names, values, units[0], skipped)
+
+
+def _has_unit(column: Column) -> bool:
+    return _LIKE_A_UNIT.search(column.unit) is not None
+
+
+def _seconds(table: Table, column: Column, default_unit: str = "") -> Floats:
+    """Names that start with `frame` are BIDS's, and so in seconds unless they say otherwise."""
+    unit = ("" if _has_unit(column) else column.unit) or default_unit
+    if not unit and not column.key.startswith("frame"):
+        raise InputError(
+            f"The column {column.title!r} does not state its unit.",
+            f"Name it '{column.name} [s]' or '{column.name} [min]'.",
+        )
+    return table.numbers(column, complete=True) * time_scale(unit or "s")
+
+
+def _own_frames(table: Table) -> Frames | None:
+    if (start := table.find(*_START)) is None:
+        return None
+    starts = _seconds(table, start)
+    if end := table.find(*_END):
+        return Frames(starts, _seconds(table, end, start.unit))
+    duration = table.require("frame_end", *_DURATION)
+    return Frames(starts, starts + _seconds(table, duration, start.unit))
+
+
+def _frames(table: Table, sidecar: Sidecar) -> Frames:
+    """The table's frames, which must be those of its sidecar if that lists any."""
+    own, stated = _own_frames(table), stated_frames(sidecar)
+    if stated is None and own is None:
+        raise InputError(
+            "The table gives each frame's middle, but not its start and end.",
+            "Give the columns frame_start and frame_end, or pass a sidecar or SIF with --sidecar.",
+        )
+    if stated is not None:
+        stated = require_frames(sidecar, len(table.lines))
+        _check_times(table, stated, sidecar.origin("FrameDuration"))
+    return own or require_frames(sidecar, None)
+
+
+def _check_same_frames(table: Table, acquisition: Acquisition) -> None:
+    _one_per_frame(table.lines, acquisition)
+    frames, injection = acquisition.frames, acquisition.injection_start
+    _check_times(table, Frames(frames.start + injection, frames.end + injection), "the scan")
+
+
+def _check_times(table: Table, frames: Frames, other: str) -> None:
+    if own := _own_frames(table):
+        gap = np.maximum(np.abs(own.start - frames.start), np.abs(own.end - frames.end))
+    elif middle := table.find(*_MIDDLE):
+        gap = np.abs(_seconds(table, middle) - frames.middle)
+    else:
+        return
+    if (bad := np.flatnonzero(gap > OVERLAP_TOLERANCE)).size:
+        raise InputError(
+            f"Frame {bad[0] + 1} (line {table.lines[bad[0]]}) is {gap[bad[0]]:g} s away from that "
+            f"of {other}, which runs from {frames.start[bad[0]]:g} to {frames.end[bad[0]]:g} s.",
+            "Check that the files belong together, and the unit of their times.",
+        )
+
+
+def _one_scan(table: Table, sidecar: Sidecar) -> Table:
+    """The rows of one scan of petfit's table of a study: that which the sidecar's name picks."""
+    columns = {key: column.cells for key in _SCAN_COLUMNS if (column := table.find(key))}
+    wanted = entities_of(sidecar.files[-1]) if sidecar.files else {}
+    scans = [
+        dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)
+    ]
+    keep = [
+        n for n, scan in enumerate(scans) if all(wanted.get(k, v) == v for k, v in scan.items())
+    ]
+    if columns and (count := len({tuple(scans[row].values()) for row in keep})) != 1:
+        raise InputError(
+            f"The table holds {count} scans that match, and one is fitted at a time.",
+            "Pick one by passing its sidecar, as in --sidecar sub-01_ses-test_pet.json.",
+        )
+    return table.rows(keep) if columns else table
+
+
+def _widen(table: Table, path: Path | None) -> Table:
+    """The long layout as the wide one. The unit of `TAC` is in its sidecar, and else kBq/mL."""
+    activity = table.require("TAC")
+    unit = activity.unit or "kBq"
+    for file in applicable(path, ".json") if path and not activity.unit else []:
+        if isinstance(entry := read_json(file).get(activity.title), dict):
+            unit = str(entry.get("Units", unit))
+    rows: dict[str, list[int]] = {}
+    for row, name in enumerate(table.require("region").cells):
+        rows.setdefault(name, []).append(row)
+    first = table.rows(next(iter(rows.values())))
+    times = [column for column in first.columns if column.key in (*_START, *_END, *_DURATION)]
+    curves = []
+    for name, keep in rows.items():
+        part = table.rows(keep)
+        if any(part.require(column.title).cells != column.cells for column in times):
+            raise InputError(
+                f"The region {name!r} has other frames than the first.",
+                "Give every region one row for each frame, in order.",
+            )
+        cells = part.require("TAC").cells
+        curves.append(Column(name, per_millilitre(unit), cells))
+    return Table(times + curves, first.lines, table.decimal_mark)

@@ -1,0 +1,66 @@
+"""Images in any format, from a path or from memory."""
+
+import os
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from petbayes.core.errors import InputError, blame
+from petbayes.core.image import Image
+from petbayes.io.tables import source_name
+from petbayes.io.volumes import Volumes
+
+ImageSource = Any
+"""A path, a nibabel image or an `Image`."""
+
+IMAGE_READERS = {
+    ".nii": "nifti:open_nifti",
+    ".nii.gz": "nifti:open_nifti",
+    ".mgz": "nifti:open_by_nibabel",
+    ".mgh": "nifti:open_by_nibabel",
+    ".img": "nifti:open_by_nibabel",
+    ".hdr": "nifti:open_by_nibabel",
+}
+"""A name's ending, and the function in `petbayes.io` from a path to `Volumes` or an `Image`."""
+
+
+def is_image(source: object) -> bool:
+    """Whether `source` is an image, or a path that is named like one."""
+    if isinstance(source, str | os.PathLike):
+        return _reader(Path(source)) is not None
+    return isinstance(source, Image) or hasattr(source, "dataobj")
+
+
+def open_image(source: ImageSource) -> Volumes:
+    """Open a 3D or 4D image."""
+    with blame(source_name(source, "image")):
+        if not is_image(source):
+            if isinstance(source, str | os.PathLike):
+                Path(source).stat()
+            raise InputError(
+                "This is not an image in a known format.",
+                f"Give a file that ends in one of {', '.join(IMAGE_READERS)}.",
+            )
+        if isinstance(source, Image):
+            return Volumes.of(source)
+        if not isinstance(source, str | os.PathLike):
+            return import_module("petbayes.io.nifti").open_nibabel(source)
+        path = Path(source)
+        module, function = str(_reader(path)).split(":")
+        opened = getattr(import_module(f"petbayes.io.{module}"), function)(path)
+        return replace(Volumes.of(opened), files=(path,)) if isinstance(opened, Image) else opened
+
+
+def read_image(source: ImageSource) -> Image:
+    """Read a 3D image."""
+    with blame(source_name(source, "image")):
+        volumes = open_image(source)
+        if volumes.count != 1:
+            raise InputError(f"It holds {volumes.count} volumes.", "Give a 3D image here.")
+        return volumes.load()
+
+
+def _reader(path: Path) -> str | None:
+    name = path.name.lower()
+    return next((IMAGE_READERS[end] for end in IMAGE_READERS if name.endswith(end)), None)

@@ -1,0 +1,80 @@
+"""Which sidecars apply to a file: BIDS's inheritance principle, and a derivative's raw dataset."""
+
+import os
+from pathlib import Path
+
+DESCRIPTION = "dataset_description.json"
+
+
+def stem_of(path: Path) -> str:
+    """The name without its extension, which may be `.nii.gz`."""
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+
+
+def entities_of(path: Path) -> dict[str, str]:
+    """The `key-value` pairs of a BIDS name."""
+    return dict(part.split("-", 1) for part in stem_of(path).split("_") if "-" in part)
+
+
+def suffix_of(path: Path) -> str:
+    """`pet`, `tacs`, `blood` and so on."""
+    return stem_of(path).rsplit("_", 1)[-1]
+
+
+def dataset_root(path: Path) -> Path | None:
+    """The nearest folder above `path` that describes a BIDS dataset."""
+    return next((folder for folder in _absolute(path).parents if _is_dataset(folder)), None)
+
+
+def applicable(path: Path, extension: str) -> list[Path]:
+    """The metadata files of `path`, from the most general to the one that shares its name."""
+    path = _absolute(path)
+    root = dataset_root(path)
+    inherited = _inherited(root, path, suffix_of(path), extension) if root else []
+    own = [file for file in _files(path.parent, extension) if file.stem == stem_of(path)]
+    return [file for file in inherited if file not in own] + own
+
+
+def raw_sidecars(path: Path) -> list[Path]:
+    """The `_pet.json` files of the raw scan that a derivative came from, the most general first.
+
+    The raw dataset is the one whose `derivatives` folder holds this one, or lies in its
+    `sourcedata`.
+    """
+    path = _absolute(path)
+    if (root := dataset_root(path)) is None:
+        return []
+    above = [folder.parent for folder in (root, *root.parents) if folder.name == "derivatives"]
+    inside = [root / "sourcedata" / "raw", root / "sourcedata"]
+    if (raw := next(filter(_is_dataset, [*above[:1], *inside]), None)) is None:
+        return []
+    return _inherited(raw, raw / path.relative_to(root), "pet", ".json")
+
+
+def _absolute(path: Path) -> Path:
+    """Links are not followed: in a DataLad dataset they lead away from the sidecars."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _is_dataset(folder: Path) -> bool:
+    return os.path.lexists(folder / DESCRIPTION)
+
+
+def _files(folder: Path, extension: str) -> list[Path]:
+    return sorted(file for file in folder.glob("*") if file.suffix.lower() == extension)
+
+
+def _inherited(root: Path, path: Path, suffix: str, extension: str) -> list[Path]:
+    entities = entities_of(path).items()
+    found: list[Path] = []
+    for folder in reversed(path.parents):
+        if folder.is_relative_to(root):
+            level = [
+                file
+                for file in _files(folder, extension)
+                if suffix_of(file) == suffix
+                and all("-" in part for part in file.stem.split("_")[:-1])
+                and entities_of(file).items() <= entities
+            ]
+            found += sorted(level, key=lambda file: len(entities_of(file)))
+    return found

@@ -1,0 +1,132 @@
+"""A dynamic scan from a table or a 4D image: in Bq/mL, decay-corrected to injection."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from petbayes.core.arrays import Bools, Floats
+from petbayes.core.errors import InputError, blame
+from petbayes.core.image import Grid
+from petbayes.core.progress import task
+from petbayes.io.curves import TableScan as TableScan
+from petbayes.io.curves import read_curves
+from petbayes.io.images import is_image, open_image
+from petbayes.io.sidecar import (
+    Acquisition,
+    SidecarSource,
+    find_sidecar,
+    require_frames,
+    to_acquisition,
+)
+from petbayes.io.tables import source_name
+from petbayes.io.volumes import Volumes, allocate
+
+
+@dataclass(frozen=True, eq=False)
+class Voxels:
+    """The curves of the voxels in a mask, in the order of the file: i runs fastest.
+
+    Attributes
+    ----------
+    values
+        (voxels, frames) float32. It is the transposed view of a (frames, voxels) array.
+    mask
+        (i, j, k) the voxels that were kept.
+    mean
+        (i, j, k) the whole image's mean over time, in which a missing value counts as zero.
+    """
+
+    values: Floats
+    mask: Bools
+    mean: Floats
+
+    def take(self, volume: NDArray[Any]) -> NDArray[Any]:
+        """(i, j, k) to (voxels,)."""
+        return volume.T[self.mask.T]
+
+    def place(self, values: NDArray[Any], fill: float = np.nan) -> NDArray[Any]:
+        """(voxels,) to (i, j, k), with `fill` outside the mask."""
+        volume = np.full(self.mask.shape, fill, values.dtype, order="F")
+        volume.T[self.mask.T] = values
+        return volume
+
+    def within(self, mask: Bools) -> "Voxels":
+        """Those also in `mask`. They move within the same memory, so `self` is spent."""
+        keep = self.take(mask)
+        if keep.all():
+            return self
+        frames, count = self.values.T, np.count_nonzero(keep)
+        packed = frames.reshape(-1)[: len(frames) * count].reshape(len(frames), count)
+        for source, target in zip(frames, packed, strict=True):
+            target[:] = source[keep]
+        return Voxels(packed.T, np.asfortranarray(self.mask & mask), self.mean)
+
+
+@dataclass(frozen=True, eq=False)
+class ImageScan:
+    """A 4D image whose frames are read, and converted, when they are asked for."""
+
+    acquisition: Acquisition
+    _stored: Volumes
+    _name: str
+
+    @property
+    def grid(self) -> Grid:
+        """Where its voxels lie."""
+        return self._stored.grid
+
+    def volumes(self) -> Iterator[Floats]:
+        """Each frame in turn: (i, j, k) float32."""
+        scales = self.acquisition.unit_scale * self.acquisition.decay_scale
+        with blame(self._name):
+            for volume, scale in zip(self._stored.read(), scales, strict=True):
+                with np.errstate(over="ignore", invalid="ignore"):
+                    if scale != 1:
+                        volume = volume * np.float32(scale)
+                    volume = np.asfortranarray(volume, dtype=np.float32)
+                yield volume
+
+    def voxels(self, mask: Bools | None = None) -> Voxels:
+        """Read the image once, and keep the voxels in `mask` (None: all)."""
+        mask = (
+            np.ones(self.grid.shape, bool, order="F") if mask is None else np.asfortranarray(mask)
+        )
+        duration, count = self.acquisition.frames.duration, int(np.count_nonzero(mask))
+        with blame(self._name):
+            frames = allocate((len(duration), count), np.float32)
+        mean = np.zeros(self.grid.shape, np.float32, order="F")
+        shares = (duration / duration.sum()).astype(np.float32)
+        with task("Reading the image", len(duration)) as advance, np.errstate(all="ignore"):
+            for volume, row, share in zip(self.volumes(), frames, shares, strict=True):
+                row[:] = volume.T.reshape(-1) if count == mask.size else volume.T[mask.T]
+                if not np.isfinite(volume.sum()):
+                    volume = np.nan_to_num(volume, posinf=0, neginf=0)
+                mean += share * volume
+                advance(1)
+        return Voxels(frames.T, mask, mean)
+
+
+def read_scan(
+    data: Any, sidecar: SidecarSource = None, *, need_unit: bool
+) -> TableScan | ImageScan:
+    """Open a table or a 4D image, given as a path, a DataFrame, a nibabel image or an `Image`.
+
+    A fit to blood has `need_unit`: an unknown unit is then refused.
+    """
+    if not is_image(data):
+        return read_curves(data, sidecar, need_unit=need_unit)
+    name = source_name(data, "data")
+    with blame(name):
+        stored = open_image(data)
+        if stored.count == 1:
+            raise InputError("It holds a single frame.", "Give a dynamic (4D) image.")
+        path = Path(data) if isinstance(data, str | os.PathLike) else next(iter(stored.files), None)
+        found = find_sidecar(path, sidecar, stored.keys)
+        frames = require_frames(found, stored.count)
+        acquisition = to_acquisition(found, frames, need_unit=need_unit, files=stored.files)
+    return ImageScan(acquisition, stored, name)

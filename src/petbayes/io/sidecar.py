@@ -1,0 +1,360 @@
+"""PET-BIDS sidecars, and the one conversion of a scan's times, unit and decay correction."""
+
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError, model_validator
+
+from petbayes.core.arrays import Floats
+from petbayes.core.errors import InputError, blame
+from petbayes.core.frames import OVERLAP_TOLERANCE, Frames
+from petbayes.core.nuclides import decay_constant, nuclide_name
+from petbayes.core.units import ACTIVITY_UNIT, activity_scale, is_activity_unit
+from petbayes.io.inheritance import applicable, raw_sidecars
+from petbayes.io.numerals import is_missing
+from petbayes.io.text import PathLike, read_text
+
+SidecarSource = PathLike | Mapping[str, Any] | Sequence[PathLike | Mapping[str, Any]] | None
+
+MAX_SCAN_HOURS = 12
+MAX_HALF_LIVES = 20
+MAX_DAYS = 60
+"""Past these (time in the scanner; time since injection) the times cannot be in seconds."""
+
+
+class Keys(BaseModel):
+    """The keys of a JSON file that we read. Their case is ignored, and null or `n/a` is absent."""
+
+    model_config = ConfigDict(allow_inf_nan=False, str_strip_whitespace=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, content: Any) -> Any:
+        if not isinstance(content, Mapping):
+            return content
+        names = {name.lower(): name for name in cls.model_fields}
+        return {
+            names[str(key).strip().lower()]: value
+            for key, value in content.items()
+            if str(key).strip().lower() in names
+            and not (value is None or (isinstance(value, str) and is_missing(value.strip())))
+        }
+
+
+K = TypeVar("K", bound=Keys)
+
+
+class PetKeys(Keys):
+    """Times are seconds after TimeZero."""
+
+    FrameTimesStart: list[float] | float | None = None
+    FrameDuration: list[float] | float | None = None
+    Units: str | None = None
+    TracerRadionuclide: str | None = None
+    RadionuclideHalfLife: PositiveFloat | None = None
+    InjectionStart: float | None = None
+    ScanStart: float | None = None
+    ImageDecayCorrected: bool | None = None
+    ImageDecayCorrectionTime: float | None = None
+    RegularisedReconstruction: bool = False
+
+
+@dataclass(frozen=True)
+class Sidecar:
+    """The keys that apply to a scan, and the file that gave each."""
+
+    keys: PetKeys
+    origins: dict[str, str] = field(default_factory=dict)
+    files: tuple[Path, ...] = ()
+
+    def origin(self, key: str) -> str:
+        """Whom to blame for a key; empty where the data file itself is at fault."""
+        return self.origins.get(key, "")
+
+
+@dataclass(frozen=True, eq=False)
+class Acquisition:
+    """What is known of a scan, on our clock and in our units.
+
+    Attributes
+    ----------
+    decay_constant
+        λ in 1/s; 0 where the nuclide is unknown.
+    unit
+        `Bq/mL`, or empty where the values are on an unknown scale.
+    unit_scale, decay_scale
+        Their product, (frames,), turns the values as stored into `unit`, decay-corrected to
+        injection.
+    injection_start
+        Seconds from the zero of the files' clock to the injection.
+    regularised
+        Whether a prior or a filter in the reconstruction made neighbouring voxels alike.
+    files
+        Every file that was read.
+    """
+
+    frames: Frames
+    decay_constant: float
+    nuclide: str | None
+    unit: str
+    unit_scale: float
+    decay_scale: Floats
+    injection_start: float
+    regularised: bool
+    files: tuple[Path, ...]
+    warnings: tuple[str, ...]
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A JSON object."""
+    with blame(path):
+        try:
+            content = json.loads(read_text(path))
+        except InputError:
+            raise
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"This is not valid JSON: {error}.", "Mend it there.") from None
+        if not isinstance(content, dict):
+            raise InputError("It holds no keys.", 'A sidecar looks like {"Units": "Bq/mL"}.')
+    return content
+
+
+def validate(model: type[K], content: Mapping[str, Any], source: object) -> K:
+    """The keys of `model` in `content`, or an error that names the first bad one."""
+    try:
+        return model.model_validate(
+            {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in content.items()}
+        )
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(
+            f"{fault['loc'][0]} holds {str(fault['input'])[:40]!r}: {fault['msg'].lower()}.",
+            "Correct that key.",
+            source,
+        ) from None
+
+
+def find_sidecar(
+    data: Path | None, given: SidecarSource = None, embedded: Mapping[str, Any] | None = None
+) -> Sidecar:
+    """Merge what is known of a scan.
+
+    Later sources win, key by key: the keys `embedded` in the data file, the raw dataset's
+    sidecars, those that `data` inherits or has beside it, and those `given`.
+    """
+    sources: list[PathLike | Mapping[str, Any]] = []
+    if data is not None:
+        sources += [*applicable(data, ".sif"), *raw_sidecars(data), *applicable(data, ".json")]
+    if given is not None:
+        sources += [given] if isinstance(given, str | os.PathLike | Mapping) else given
+    merged = validate(PetKeys, embedded or {}, data).model_dump(exclude_unset=True)
+    origins, files = {}, []
+    for source in sources:
+        if isinstance(source, Mapping):
+            origin, content = "sidecar", source
+        else:
+            files.append(Path(source))
+            origin, content = str(source), _read_keys(Path(source))
+        keys = validate(PetKeys, content, origin).model_dump(exclude_unset=True)
+        merged |= keys
+        origins |= dict.fromkeys(keys, origin)
+    return Sidecar(PetKeys(**merged), origins, tuple(dict.fromkeys(files)))
+
+
+def _read_keys(path: Path) -> Mapping[str, Any]:
+    if path.suffix.lower() != ".sif":
+        return read_json(path)
+    from petbayes.io.turku import read_sif
+
+    return read_sif(path).sidecar_keys()
+
+
+def stated_frames(sidecar: Sidecar) -> Frames | None:
+    """The sidecar's frames on its own clock, if it has any."""
+    keys = sidecar.keys
+    if keys.FrameTimesStart is None or keys.FrameDuration is None:
+        return None
+    start, duration = np.atleast_1d(keys.FrameTimesStart, keys.FrameDuration)
+    with blame(sidecar.origin("FrameDuration")):
+        if len(start) != len(duration):
+            raise InputError(
+                f"FrameTimesStart has {len(start)} values and FrameDuration {len(duration)}.",
+                "Give one of each for every frame.",
+            )
+        if len(start) > 2 and np.any(duration[:-1] - np.diff(start) > OVERLAP_TOLERANCE):
+            if np.median(np.abs(duration[1:-1] - start[2:])) <= OVERLAP_TOLERANCE:
+                raise InputError(
+                    "FrameDuration holds the frames' end times, so that they overlap.",
+                    "Give each frame's length in seconds: its end minus its start.",
+                )
+            if np.allclose(np.median(duration[:-1]) / 1000, np.median(np.diff(start)), rtol=0.1):
+                raise InputError(
+                    "FrameDuration is in milliseconds, so that the frames overlap.",
+                    "Give it in seconds.",
+                )
+        return Frames(start, start + duration)
+
+
+def read_acquisition(sidecar: SidecarSource, count: int | None = None) -> Acquisition:
+    """The acquisition that a sidecar alone describes, with `count` frames if that is given."""
+    found = find_sidecar(None, sidecar)
+    with blame(found.files[-1] if found.files else "--sidecar"):
+        return to_acquisition(found, require_frames(found, count), need_unit=False)
+
+
+def require_frames(sidecar: Sidecar, count: int | None) -> Frames:
+    """The sidecar's frames, one for each of `count` volumes."""
+    if (frames := stated_frames(sidecar)) is None:
+        raise InputError(
+            "No sidecar gives FrameTimesStart and FrameDuration.",
+            "Put the BIDS sidecar (.json) beside the data under the same name, or pass --sidecar.",
+        )
+    if count is not None and len(frames) != count:
+        raise InputError(
+            f"The data have {count} frames, but "
+            f"{sidecar.origin('FrameDuration') or 'the header'} lists {len(frames)}.",
+            "Check that the data are whole, and that the sidecar belongs to them.",
+        )
+    return frames
+
+
+def to_acquisition(
+    sidecar: Sidecar,
+    frames: Frames,
+    *,
+    need_unit: bool,
+    unit: str = "",
+    files: Sequence[Path] = (),
+) -> Acquisition:
+    """Convert `frames`, which are on the sidecar's clock. `unit` is the data's own, and wins."""
+    keys = sidecar.keys
+    injection = keys.InjectionStart or 0.0
+    nuclide, decay = _nuclide(sidecar)
+    since_injection = Frames(frames.start - injection, frames.end - injection)
+    with blame(sidecar.origin("FrameDuration")):
+        _check_seconds(since_injection, decay)
+    with blame("" if unit else sidecar.origin("Units")):
+        unit_scale = _unit_scale(unit or keys.Units or "", need_unit)
+    return Acquisition(
+        frames=since_injection,
+        decay_constant=decay,
+        nuclide=nuclide,
+        unit="" if unit_scale is None else ACTIVITY_UNIT,
+        unit_scale=unit_scale or 1.0,
+        decay_scale=_decay_scale(sidecar, since_injection, decay),
+        injection_start=injection,
+        regularised=keys.RegularisedReconstruction,
+        files=(*files, *sidecar.files),
+        warnings=_assumptions(keys, frames, decay),
+    )
+
+
+def _nuclide(sidecar: Sidecar) -> tuple[str | None, float]:
+    keys = sidecar.keys
+    if keys.TracerRadionuclide:
+        with blame(sidecar.origin("TracerRadionuclide")):
+            return nuclide_name(keys.TracerRadionuclide), decay_constant(keys.TracerRadionuclide)
+    return None, math.log(2) / (keys.RadionuclideHalfLife or math.inf)
+
+
+def _check_seconds(frames: Frames, decay: float) -> None:
+    hours, reach = frames.duration.sum() / 3600, max(frames.end[-1], -frames.start[0])
+    if hours > MAX_SCAN_HOURS:
+        cause = f"The frames last {hours:,.0f} hours in all"
+    elif reach > MAX_DAYS * 86400 or decay * reach > MAX_HALF_LIVES * math.log(2):
+        cause = f"The frames reach {reach / 3600:,.1f} hours from the injection"
+    elif frames.end[-1] <= 0:
+        raise InputError(
+            "The last frame ends before the injection.",
+            "Give InjectionStart and the frame times in seconds after the same TimeZero.",
+        )
+    else:
+        return
+    raise InputError(
+        f"{cause}, so their times may be in milliseconds.",
+        "Give the frame times and InjectionStart in seconds after TimeZero.",
+    )
+
+
+def _unit_scale(unit: str, need_unit: bool) -> float | None:
+    if need_unit and not unit:
+        raise InputError(
+            "The activity's unit is not stated, and a fit to blood needs it.",
+            'Give it in a sidecar, as in {"Units": "Bq/mL"}, beside the data or with --sidecar.',
+        )
+    return activity_scale(unit) if need_unit or is_activity_unit(unit) else None
+
+
+def _decay_scale(sidecar: Sidecar, frames: Frames, decay: float) -> Floats:
+    keys = sidecar.keys
+    uncorrected = keys.ImageDecayCorrected is False
+    corrected_to = (keys.ImageDecayCorrectionTime or 0.0) - (keys.InjectionStart or 0.0)
+    if uncorrected and not decay:
+        raise InputError(
+            "The data are not decay-corrected, and no radionuclide is stated.",
+            "Add TracerRadionuclide to the sidecar.",
+            sidecar.origin("ImageDecayCorrected") or None,
+        )
+    if uncorrected:
+        return 1 / frames.mean_decay(decay)
+    if (corrected_to and not decay) or abs(decay * corrected_to) > MAX_HALF_LIVES * math.log(2):
+        raise InputError(
+            f"The data are decay-corrected to {corrected_to:g} s after the injection, which "
+            + ("is too far from it." if decay else "cannot be undone without the radionuclide."),
+            "Check TracerRadionuclide, and that ImageDecayCorrectionTime and InjectionStart are "
+            "seconds after TimeZero.",
+            sidecar.origin("ImageDecayCorrectionTime") or sidecar.origin("InjectionStart") or None,
+        )
+    return np.full(len(frames), math.exp(decay * corrected_to))
+
+
+def _assumptions(keys: PetKeys, frames: Frames, decay: float) -> tuple[str, ...]:
+    taken = []
+    if keys.InjectionStart is None:
+        taken.append("the injection is at time 0 (InjectionStart)")
+    if keys.ImageDecayCorrected is None:
+        taken.append("the data are decay-corrected (ImageDecayCorrected)")
+    elif keys.ImageDecayCorrected and keys.InjectionStart and keys.ImageDecayCorrectionTime is None:
+        taken.append("decay is corrected to time 0 (ImageDecayCorrectionTime)")
+    if not decay:
+        taken.append("decay adds no noise to late frames (TracerRadionuclide)")
+    notes = [f"No sidecar says so, but the fit assumes that {'; '.join(taken)}."] if taken else []
+    if keys.ScanStart is not None and frames.start[0] < keys.ScanStart - OVERLAP_TOLERANCE:
+        notes.append(
+            f"The first frame starts at {frames.start[0]:g} s, before ScanStart "
+            f"({keys.ScanStart:g} s). Frame times were read as seconds after TimeZero, as BIDS "
+            "defines them: check that they are not counted from ScanStart."
+        )
+    return tuple(notes)
+
+
+def sidecar_keys(
+    frames: Frames, nuclide: str | None, unit: str = ACTIVITY_UNIT, **more: Any
+) -> dict[str, Any]:
+    """The sidecar of data on our own clock, decay-corrected to injection."""
+    return {
+        **({"TracerRadionuclide": nuclide} if nuclide else {}),
+        **({"Units": unit} if unit else {}),
+        "InjectionStart": 0.0,
+        "ScanStart": float(frames.start[0]),
+        "FrameTimesStart": frames.start.tolist(),
+        "FrameDuration": frames.duration.tolist(),
+        "ImageDecayCorrected": True,
+        "ImageDecayCorrectionTime": 0.0,
+        **more,
+    }
+
+
+def write_sidecar(
+    path: Path, frames: Frames, nuclide: str | None, unit: str = ACTIVITY_UNIT, **more: Any
+) -> None:
+    """Write `sidecar_keys`."""
+    from petbayes.io.results import write_json
+
+    write_json(path, sidecar_keys(frames, nuclide, unit, **more))
