@@ -1,0 +1,152 @@
+"""Many independent tasks, on this machine or on a Dask cluster."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from petbayes.core.errors import InputError
+from petbayes.core.progress import task
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Scheduler: TypeAlias = "str | Path | Client"
+"""A scheduler's address, the file that `dask scheduler --scheduler-file` wrote, or a client."""
+
+CONNECT_SECONDS = 10.0
+
+
+def map_tasks(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    *,
+    scheduler: "Scheduler | None" = None,
+    processes: int = 1,
+    description: str = "Working",
+    if_lost: Callable[[T], R] | None = None,
+) -> Iterator[R]:
+    """Yield `function(item)` for each item, in order, wherever it was computed.
+
+    Parameters
+    ----------
+    function
+        It must pickle, and be safe to run twice: a task whose worker dies is run again. It is
+        sent to a cluster once, so a `functools.partial` may hold the data that all tasks share.
+    scheduler
+        Send the tasks to this cluster.
+    processes
+        Without a scheduler, run them in this many fresh processes; 1 means in this one.
+    if_lost
+        Gives the result for an item that kept killing its workers. By default that is an error.
+    """
+    items = list(items)
+    if scheduler is not None:
+        results = _on_cluster(function, items, scheduler, if_lost)
+    elif min(processes, len(items)) > 1:
+        results = _in_processes(function, items, min(processes, len(items)), if_lost)
+    else:
+        results = map(function, items)
+    with task(description, len(items)) as advance:
+        for result in results:
+            advance(1)
+            yield result
+
+
+def _in_processes(
+    function: Callable[[T], R], items: list[T], processes: int, if_lost: Callable[[T], R] | None
+) -> Iterator[R]:
+    # Unlike multiprocessing's, these processes start afresh without running the user's script.
+    from loky import BrokenProcessPool, ProcessPoolExecutor
+
+    done, width = 0, len(items)
+    while done < len(items):
+        pool = ProcessPoolExecutor(min(processes, width))
+        try:
+            for result in pool.map(function, items[done : done + width]):
+                done += 1
+                yield result
+            width = len(items)
+        except BrokenProcessPool:  # any running task may have killed it: try the next one alone
+            if width == 1:
+                if if_lost is None:
+                    raise
+                yield if_lost(items[done])
+                done += 1
+            width = len(items) if width == 1 else 1
+        finally:
+            pool.shutdown(kill_workers=True)
+
+
+def _on_cluster(
+    function: Callable[[T], R],
+    items: list[T],
+    scheduler: Scheduler,
+    if_lost: Callable[[T], R] | None,
+) -> Iterator[R]:
+    with _connected(scheduler) as client:
+        import dask
+        from distributed import KilledWorker
+
+        # As a task, and not scattered data, the function outlives the workers that hold it.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+            shared = client.submit(_unpack, version("petbayes"), pickle.dumps(function), pure=False)
+        futures = [client.submit(_call, shared, pickle.dumps(item), pure=False) for item in items]
+        if not client.nthreads():
+            with task("Waiting for the cluster's first worker"):
+                client.wait_for_workers(1)
+        for item in items:
+            try:
+                yield futures.pop(0).result()  # once dropped, it frees the worker's memory
+            except KilledWorker:
+                if if_lost is None:
+                    raise
+                yield if_lost(item)
+
+
+@contextmanager
+def _connected(scheduler: Scheduler) -> Iterator["Client"]:
+    """A client, which listens on no port. One that the caller gave stays open."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            "Dask is not installed.", "Install petbayes with its `cluster` extra.", "--scheduler"
+        ) from None
+    with ExitStack() as stack:
+        if not isinstance(scheduler, Client):
+            is_file = Path(scheduler).is_file()
+            where: dict[str, Any] = {"scheduler_file" if is_file else "address": str(scheduler)}
+            try:
+                # Without a port Dask would try its default, and without a host start a cluster.
+                if not is_file and not str(scheduler).rpartition(":")[2].isdigit():
+                    raise ValueError("it is neither HOST:PORT nor a file")
+                scheduler = Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)
+            except (OSError, ValueError) as error:
+                raise InputError(
+                    f"Cannot reach a scheduler at {scheduler} ({error}).",
+                    "Give the address that `dask scheduler` printed, or its scheduler file.",
+                    "--scheduler",
+                ) from None
+            stack.enter_context(scheduler)
+        yield scheduler
+
+
+def _unpack(wanted: str, function: bytes) -> Any:
+    if (installed := version("petbayes")) != wanted:
+        raise InputError(
+            f"A worker has petbayes {installed}, and this machine {wanted}.",
+            "Install the same version on both.",
+            "--scheduler",
+        )
+    return pickle.loads(function)
+
+
+def _call(function: Callable[[Any], R], item: bytes) -> R:
+    # Pickled, an item stays opaque: Dask would search a tuple or a dataclass for tasks.
+    return function(pickle.loads(item))
