@@ -4,7 +4,7 @@ import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import nibabel
 import pandas as pd
@@ -16,10 +16,13 @@ from petbayes.io.folder import staged
 from petbayes.io.nifti import to_nibabel
 from petbayes.io.results import read_outputs, write_manifest, write_outputs
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 PathLike = str | os.PathLike[str]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Result(Outputs):
     """A job's tables, images and record. The first table and the first image are the main ones."""
 
@@ -37,6 +40,17 @@ class Result(Outputs):
         """The image called `name`; by default the main one."""
         return to_nibabel(self.images[_pick(list(self.images), name, "image")])
 
+    def plot(self, name: str | None = None) -> "Figure":
+        """A Matplotlib figure of one part of the report; by default the maps or the estimates.
+
+        `name` is that of an image, or of a section such as "curves", "residuals", "blood",
+        "estimates", "convergence" or "counts". A wrong one lists those that there are.
+        """
+        from petbayes.report.drawing import to_figure
+        from petbayes.report.sections import charts_named
+
+        return to_figure(charts_named(self, name))
+
     def save(self, out: PathLike, *, overwrite: bool = False, report: bool = True) -> None:
         """Write the result to the folder `out`, whole or not at all."""
         with staged(Path(out), overwrite=overwrite) as folder:
@@ -47,7 +61,33 @@ class Result(Outputs):
         start = time.perf_counter()
         write_outputs(folder, self)
         self.record.timings["write"] = time.perf_counter() - start
+        self.record.timings.pop("report", None)
+        if report:
+            self._write_report(folder)
         write_manifest(folder, self)
+
+    def _write_report(self, folder: Path) -> None:
+        start = time.perf_counter()
+        from petbayes.report.page import render
+
+        try:
+            page = render(self)
+        except Exception as error:  # a figure must not cost the user the numbers
+            self.record.warnings.append(f"The report could not be drawn: {error!r}.")
+            return
+        (folder / "report.html").write_bytes(page.encode())
+        self.record.timings["report"] = time.perf_counter() - start
+
+    def __repr__(self) -> str:
+        from petbayes.report.digest import headline
+
+        names = f"Tables: {list(self.tables)}. Images: {list(self.images)}."
+        return f"<Result of {self.record.command}. {headline(self)} {names}>"
+
+    def _repr_html_(self) -> str:
+        from petbayes.report.page import render_for_notebook
+
+        return render_for_notebook(self)
 
 
 def load(folder: PathLike) -> Result:

@@ -1,0 +1,127 @@
+"""A result in one sentence and one short table: what the page, terminal and notebook open with."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from petbayes.core.outputs import Outputs
+from petbayes.report.text import cell, counted, number, spelled_out, unit_of, with_unit
+
+_SAMPLED_VOXELS = 200_000
+_SHORT_TABLES = ("accuracy", "agreement", "scans", "kinpar", "regions")
+
+
+def main_parameter(outputs: Outputs) -> str:
+    """`VT`, `BPND` or `Ki` for a kinetic result, and "" for any other."""
+    return str(outputs.record.summary.get("parameter") or "")
+
+
+def finite_sample(values: NDArray[Any]) -> NDArray[Any]:
+    """The finite values, evenly thinned to as many as a percentile needs."""
+    finite = values[np.isfinite(values)]
+    return finite[:: max(finite.size // _SAMPLED_VOXELS, 1)].astype(float)
+
+
+def headline(outputs: Outputs) -> str:
+    """The result in a sentence or two."""
+    if "scans" in outputs.tables:
+        return _cohort_headline(outputs.tables["scans"])
+    if "agreement" in outputs.tables:
+        names = ", ".join(dict.fromkeys(outputs.tables["agreement"]["result"]))
+        record = outputs.record
+        return f"{main_parameter(outputs)} of {names}, against {record.summary['reference']}."
+    if main_parameter(outputs):
+        return f"{_kinetic_headline(outputs)} {_convergence(outputs)}".strip()
+    if "activity" in outputs.images:
+        return f"{_reconstruction_headline(outputs)} {_convergence(outputs)}".strip()
+    return ""
+
+
+def key_table(outputs: Outputs) -> pd.DataFrame | None:
+    """The columns of the main table that one reads first, or else the spread of the main maps."""
+    name = next((name for name in _SHORT_TABLES if name in outputs.tables), None)
+    if name is None:
+        return _map_statistics(outputs) if outputs.images else _first_table(outputs)
+    table = outputs.tables[name]
+    if name == "scans":
+        return scans_by_urgency(table).filter(["scan", "status", "message"])
+    if name == "kinpar":
+        estimates = estimate_columns(main_parameter(outputs))
+        return table.filter(["scan", "region", *estimates, "order", "status"])
+    return table
+
+
+def estimate_columns(parameter: str) -> list[str]:
+    """The names under which a parameter and its uncertainty are kept."""
+    return [parameter + suffix for suffix in ("", "_sd", "_lo", "_hi")]
+
+
+def scans_by_urgency(scans: pd.DataFrame) -> pd.DataFrame:
+    """A cohort's scans: failures first, then outliers, then those with a warning."""
+    urgency = 4 * (scans["status"] == "failed") + (scans["message"].fillna("") != "")
+    if "outlier" in scans:
+        urgency += 2 * scans["outlier"].eq(True)
+    return scans.iloc[np.argsort(-urgency.to_numpy(), kind="stable")]
+
+
+def _first_table(outputs: Outputs) -> pd.DataFrame | None:
+    return next(iter(outputs.tables.values()), None)
+
+
+def _kinetic_headline(outputs: Outputs) -> str:
+    parameter, record = main_parameter(outputs), outputs.record
+    if parameter in outputs.images:
+        values, noun = outputs.images[parameter].values, "voxel"
+    elif parameter in outputs.tables.get("kinpar", ()):
+        values, noun = outputs.tables["kinpar"][parameter].to_numpy(float), "region"
+    else:
+        return ""
+    count = int(np.isfinite(values).sum())
+    if not count:
+        return f"No {noun} has an estimate of {parameter}."
+    median = f"{number(np.median(finite_sample(values)))} {unit_of(parameter, record.units)}"
+    method = f", by {record.settings['method']}" if "method" in record.settings else ""
+    where = counted(count, noun)
+    if noun == "region" and count < values.size:
+        where = f"{count} of {counted(values.size, noun)}"
+    return f"The {spelled_out(parameter)} has a median of {median.strip()} over {where}{method}."
+
+
+def _reconstruction_headline(outputs: Outputs) -> str:
+    grid, settings = outputs.images["activity"].grid, outputs.record.settings
+    shape = " × ".join(map(str, grid.shape))
+    size = " × ".join(f"{side:.3g}" for side in grid.voxel_size)
+    method = f", by {settings['method']}" if settings.get("method") else ""
+    prior = f" under the {settings['prior']} prior" if settings.get("prior") else ""
+    findings = len(outputs.tables.get("findings", ()))
+    found = f" The anatomy does not explain {counted(findings, 'finding')}." if findings else ""
+    return f"Activity on {shape} voxels of {size} mm{method}{prior}.{found}"
+
+
+def _convergence(outputs: Outputs) -> str:
+    summary = outputs.record.summary
+    if "max_rhat" not in summary or summary.get("converged") is None:
+        return ""
+    verdict = "converged" if summary["converged"] else "did not converge"
+    ess = f", least ESS {summary['min_ess']:,.0f}" if summary.get("min_ess") else ""
+    return f"The sampler {verdict} (largest R-hat {cell(summary['max_rhat'])}{ess})."
+
+
+def _cohort_headline(scans: pd.DataFrame) -> str:
+    failed = scans["status"] == "failed"
+    flagged = int((~failed & (scans["message"].fillna("") != "")).sum())
+    sentence = f"{int((~failed).sum())} of {counted(len(scans), 'scan')} fitted"
+    sentence += f", {flagged} of them with a warning" if flagged else ""
+    return sentence + (f"; {int(failed.sum())} failed." if failed.any() else ".")
+
+
+def _map_statistics(outputs: Outputs) -> pd.DataFrame:
+    main = main_parameter(outputs) or next(iter(outputs.images))
+    rows = []
+    for name in (main, f"{main}_sd"):
+        if name in outputs.images and (values := finite_sample(outputs.images[name].values)).size:
+            title = with_unit(name, unit_of(name, outputs.record.units))
+            rows.append([title, *np.percentile(values, [5, 50, 95])])
+    return pd.DataFrame(rows, columns=["map", "5th percentile", "median", "95th percentile"])

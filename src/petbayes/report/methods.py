@@ -1,0 +1,5 @@
+from typing import Any
+
+
+def methods_of(outputs: Any) -> None:
+    return None

@@ -1,0 +1,125 @@
+"""Whether a reconstruction can be trusted: convergence, the counts, the pose and the findings."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from petbayes.core.outputs import Outputs
+from petbayes.report.content import BLUE, GREY, INK, Chart, Section, label_axes
+from petbayes.report.maps import centre_of, layer, map_chart, underlay
+from petbayes.report.text import cell, counted, tabulate, unit_of, with_unit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_TRACES = 9
+_MOST_FINDINGS_DRAWN = 6
+
+
+def reconstruction_sections(outputs: Outputs) -> list[Section]:
+    """Those of the sections for which the result has something to show."""
+    sections = (_findings, _convergence, _counts, _registration)
+    return [section for build in sections if (section := build(outputs))]
+
+
+def _findings(outputs: Outputs) -> Section | None:
+    if "findings" not in outputs.tables and "evidence" not in outputs.images:
+        return None
+    table = outputs.tables.get("findings", pd.DataFrame())
+    charts = []
+    if "evidence" in outputs.images:
+        evidence = layer(outputs, "evidence")
+        grid = evidence.image.grid
+        if len(table) and min(grid.shape) > 1:
+            for row, place in enumerate(
+                table[["x", "y", "z"]][:_MOST_FINDINGS_DRAWN].to_numpy(), 1
+            ):
+                index = np.linalg.solve(grid.affine, [*place, 1])[:3].round()
+                voxel = tuple(np.clip(index, 0, np.array(grid.shape) - 1).astype(int))
+                charts.append(map_chart(evidence, voxel, title=f"Evidence at finding {row}"))
+        else:
+            charts.append(map_chart(evidence, centre_of(evidence.image)))
+    if len(table) and "findings" in outputs.images:
+        outlines = layer(outputs, "findings")
+        below = underlay(outputs, outlines.image.grid)
+        charts.append(map_chart(outlines, centre_of(outlines.image), below))
+    caption = "The counts were searched for activity that the anatomy does not explain. "
+    if not len(table):
+        return Section("findings", "Findings", caption + "None was found.", charts)
+    caption += f"{counted(len(table), 'finding')}, with positions in mm (RAS):"
+    return Section("findings", "Findings", caption, charts, [tabulate(table, outputs.record.units)])
+
+
+def _convergence(outputs: Outputs) -> Section | None:
+    charts, units = [], outputs.record.units
+    for name in ("rhat", "ess"):
+        if name in outputs.images:
+            shown = layer(outputs, name)
+            charts.append(map_chart(shown, centre_of(shown.image)))
+    if len(traces := outputs.tables.get("traces", pd.DataFrame())):
+        for name in traces.columns.drop(["chain", "draw"])[:_MOST_TRACES]:
+            label = with_unit(name, unit_of(name, units))
+            charts.append(Chart(f"Trace of {name}", partial(_draw_trace, traces, name, label)))
+    caption = (
+        "The chains agree where R-hat is near 1. In a trace, each line is a chain: they should"
+        " overlap, without drift."
+    )
+    if len(history := outputs.tables.get("convergence", pd.DataFrame())):
+        caption = caption if charts else "The objective levels off as the iteration converges."
+        charts.append(Chart("Objective", partial(_draw_objective, history)))
+    return Section("convergence", "Convergence", caption, charts) if charts else None
+
+
+def _counts(outputs: Outputs) -> Section | None:
+    if "counts_fit" not in outputs.tables:
+        return None
+    table = outputs.tables["counts_fit"]
+    caption = (
+        "Counts summed over views and planes. About 95% of the residuals should lie within the"
+        " band; a pattern points to the attenuation, the background or the geometry."
+    )
+    if (p := outputs.record.summary.get("predictive_p")) is not None:
+        caption += f" The posterior predictive p-value is {cell(p)}."
+    charts = [
+        Chart("Measured and expected", partial(_draw_profile, table)),
+        Chart("Residuals", partial(_draw_count_residuals, table)),
+    ]
+    return Section("counts", "Fit to the counts", caption, charts)
+
+
+def _registration(outputs: Outputs) -> Section | None:
+    motion = outputs.record.summary.get("registration") or {}
+    rows = {"translation_mm": "Translation (mm)", "rotation_deg": "Rotation (°)"}
+    values = [[title, *motion[key]] for key, title in rows.items() if key in motion]
+    if not values:
+        return None
+    table = pd.DataFrame(values, columns=["motion", "x (right)", "y (front)", "z (top)"])
+    caption = "The rigid motion that brings the anatomy into line with the counts."
+    return Section("registration", "Registration", caption, tables=[tabulate(table.round(2), {})])
+
+
+def _draw_trace(traces: pd.DataFrame, name: str, label: str, axes: "Axes") -> None:
+    chains = traces.pivot_table(index="draw", columns="chain", values=name)
+    axes.plot(chains.index, chains.to_numpy(), linewidth=0.5, alpha=0.7)
+    label_axes(axes, "Draw", label)
+
+
+def _draw_objective(history: pd.DataFrame, axes: "Axes") -> None:
+    axes.plot(history["iteration"], history["objective"], ".-")
+    label_axes(axes, "Passes over the data", "Objective (log probability)")
+
+
+def _draw_profile(table: pd.DataFrame, axes: "Axes") -> None:
+    axes.plot(table["position"], table["measured"], "o", color=INK, ms=1.5, label="Measured")
+    axes.plot(table["position"], table["expected"], color=BLUE, label="Expected")
+    axes.legend(loc="lower center")
+    label_axes(axes, "Radial position (mm)", "Counts")
+
+
+def _draw_count_residuals(table: pd.DataFrame, axes: "Axes") -> None:
+    expected = table["expected"].where(table["expected"] > 0)
+    axes.axhspan(-1.96, 1.96, color=GREY, alpha=0.2, linewidth=0)
+    axes.plot(table["position"], (table["measured"] - expected) / expected**0.5, "o", ms=2)
+    label_axes(axes, "Radial position (mm)", "Residual (Poisson SDs)")

@@ -1,0 +1,113 @@
+"""What the page needs to browse volumes: NiiVue, and the volumes packed to fit in the file."""
+
+import base64
+import re
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from isal import igzip
+
+from petbayes.core.image import Grid, Image
+from petbayes.core.outputs import Outputs
+from petbayes.io.nifti import to_nibabel
+from petbayes.report.digest import estimate_columns
+from petbayes.report.maps import Layer, centre_of, layer, main_image, underlay
+from petbayes.report.text import printable
+
+_MOST_VOXELS = 2_500_000
+_MOST_BYTES = 12_000_000
+"""For all the volumes, as text. With NiiVue and the charts, a page stays under 15 MB."""
+_DROPPED_BITS = 11
+"""Of a float's 23, which leaves values right to 1 part in 8,000 and makes them compress."""
+_PALETTE_STEPS = 52
+
+
+@cache
+def niivue() -> dict[str, str]:
+    """NiiVue's own standalone build, percent-encoded and packed, and its licence.
+
+    Its makers' package holds the build as one string, for its own export to HTML.
+    """
+    package = distribution("ipyniivue")
+    widget = Path(str(package.locate_file("ipyniivue/static/widget.js"))).read_bytes()
+    [build] = re.findall(rb'="(var%20[^"]+)"', widget)
+    return {"script": _packed(build), "licence": package.read_text("licenses/LICENSE") or ""}
+
+
+def viewer_content(outputs: Outputs) -> dict[str, Any] | None:
+    """The main image and as many others on its grid as fit, the most useful first."""
+    if (main := main_image(outputs)) is None:
+        return None
+    first = layer(outputs, main)
+    grid = first.image.grid
+    crop = _crop(first.image)
+    names = dict.fromkeys([*estimate_columns(main)[:2], "anatomy", "order", *outputs.images])
+    below = underlay(outputs, grid)
+    volumes, left_out, room = [], [], _MOST_BYTES
+    for name in filter(outputs.images.__contains__, names):
+        image, is_underlay = outputs.images[name], below is not None and name == below.name
+        if not is_underlay and not image.grid.matches(grid):
+            continue
+        if room < _MOST_BYTES / 10 or (image.values.ndim > 3 and name != main):
+            left_out.append(name)
+            continue
+        shown = below if below and is_underlay else first if name == main else layer(outputs, name)
+        volume = _volume(replace(shown, image=_cropped(shown.image, crop)))
+        if volumes and len(volume["file"]) > room:
+            left_out.append(name)
+            continue
+        room -= len(volume["file"])
+        volumes.append(volume | {"isUnderlay": is_underlay and name != main})
+    return {
+        "volumes": volumes,
+        "start": grid.to_world(np.array(centre_of(first.image))).tolist(),
+        "isSlice": grid.shape[2] == 1,
+        "step": crop[0].step,
+        "leftOut": left_out,
+    }
+
+
+def _packed(content: bytes) -> str:
+    return base64.b64encode(igzip.compress(content, compresslevel=2, mtime=0)).decode()
+
+
+def _crop(image: Image) -> tuple[slice, ...]:
+    """All of an image that fits. Else the box around its values, thinned until that does."""
+    spans = [(0, size) for size in image.grid.shape]
+    if image.grid.size > _MOST_VOXELS and (filled := np.nan_to_num(image.values) != 0).any():
+        found = [np.flatnonzero(filled.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+        spans = [(int(indices[0]), int(indices[-1]) + 1) for indices in found]
+    step = 1
+    while np.prod([len(range(*span, step)) for span in spans]) > _MOST_VOXELS:
+        step += 1
+    return tuple(slice(*span, step) for span in spans)
+
+
+def _cropped(image: Image, crop: tuple[slice, ...]) -> Image:
+    to_whole = np.diag([*(part.step for part in crop), 1.0])
+    to_whole[:3, 3] = [part.start for part in crop]
+    values = image.values[crop]
+    i, j, k = values.shape
+    return Image(values, Grid((i, j, k), image.grid.affine @ to_whole))
+
+
+def _volume(shown: Layer) -> dict[str, Any]:
+    from matplotlib import colormaps
+
+    values = shown.image.values
+    if values.dtype.kind == "f":
+        bits = values.astype(np.float32).view(np.uint32) + np.uint32(1 << _DROPPED_BITS - 1)
+        values = (bits >> _DROPPED_BITS << _DROPPED_BITS).view(np.float32)
+    palette = colormaps[shown.colour_map](np.linspace(0, 1, _PALETTE_STEPS), bytes=True)
+    return {
+        "name": printable(shown.name),
+        "title": printable(shown.title),
+        "unit": printable(shown.unit),
+        "limits": shown.limits,
+        "palette": palette[:, :3].tolist(),
+        "file": _packed(to_nibabel(Image(values, shown.image.grid)).to_bytes()),
+    }
