@@ -21,6 +21,7 @@ IMAGE_READERS = {
     ".mgh": "nifti:open_by_nibabel",
     ".img": "nifti:open_by_nibabel",
     ".hdr": "nifti:open_by_nibabel",
+    ".hv": "interfile:read_image",
 }
 """A name's ending, and the function in `petbayes.io` from a path to `Volumes` or an `Image`."""
 

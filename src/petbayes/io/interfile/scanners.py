@@ -1,0 +1,127 @@
+"""The scanner in a header: described key by key, named, or some of each."""
+
+import re
+from dataclasses import replace
+
+from petbayes.core.errors import InputError
+from petbayes.core.scanner import HR_PLUS, MMR, Scanner
+from petbayes.io.interfile.header import Header, Keys
+
+_PRT = Scanner(16, 384, 373.0, 7.0, 6.75, 3.1088, 128, name="PRT-1")
+
+KNOWN = {
+    "ecat962": HR_PLUS,
+    "ecathr+": HR_PLUS,
+    "hr+": HR_PLUS,
+    "siemensmmr": MMR,
+    "mmr": MMR,
+    "2008": MMR,
+    "prt1": _PRT,
+    "rpt": _PRT,
+}
+"""Scanners that a header need only name, in lower case without blanks or hyphens."""
+
+# Attribute: its key, the attribute's value per unit of the key, and the key's range.
+_LENGTHS = {
+    "inner_radius": ("Inner ring diameter (cm)", 5, 0.5, 1000),
+    "depth": ("Average depth of interaction (cm)", 10, 0, 100),
+    "ring_spacing": ("Distance between rings (cm)", 10, 1e-3, 100),
+    "bin_size": ("Default bin size (cm)", 10, 0, 100),
+    "view_offset": ("View offset (degrees)", 1, -360, 360),
+}
+_TOF_BINS = "Maximum number of (unmashed) TOF time bins"
+_TOF_TIMES = {
+    "tof_bin_time": "Size of unmashed TOF time bins (ps)",
+    "tof_resolution": "TOF timing resolution (ps)",
+}
+_BINS = "Maximum number of non-arc-corrected bins"
+_SHAPE = "Scanner geometry (BlocksOnCylindrical/Cylindrical/Generic)"
+_DETAILS = (
+    "Number of blocks per bucket in transaxial direction",
+    "Number of blocks per bucket in axial direction",
+    "Number of crystals per block in axial direction",
+    "Number of crystals per block in transaxial direction",
+    "Number of crystals per singles unit in axial direction",
+    "Number of crystals per singles unit in transaxial direction",
+    "Energy resolution",
+    "Reference energy (in keV)",
+)
+_ONLY_ONE = {
+    "number of bed positions": "several bed positions",
+    "number of horizontal bed offsets": "several bed positions",
+    "number of detector layers": "several layers of detectors",
+    "number of energy windows": "several energy windows",
+    "number of gates": "several gates",
+}
+
+
+def read_scanner(header: Header) -> Scanner:
+    """The header's keys, and for those that it lacks the values of the scanner that it names."""
+    _refuse_unmodelled(header)
+    name = header.text("originating system", header.text("Scanner type", "userdefined"))
+    known = KNOWN.get(re.sub(r"[\s_-]", "", name.lower()))
+    if known is None and _LENGTHS["inner_radius"][0] not in header:
+        names = ", ".join(sorted({scanner.name for scanner in KNOWN.values()}))
+        raise InputError(
+            f"The header does not describe its scanner, and {name[:60]!r} is not a known one.",
+            f"Add STIR's 'Scanner parameters' keys to it, or name one of {names}.",
+            header.path,
+        )
+    defaults = vars(known) if known else {"depth": 0.0, "bin_size": 0.0, "view_offset": 0.0}
+    lengths = {
+        attribute: defaults[attribute]
+        if key not in header and attribute in defaults
+        else unit * header.number(key, low, high)
+        for attribute, (key, unit, low, high) in _LENGTHS.items()
+    }
+    detectors = header.integer("Number of detectors per ring", 2, default=defaults.get("detectors"))
+    scanner = Scanner(
+        rings=header.integer("Number of rings", default=defaults.get("rings")),
+        detectors=detectors,
+        bins=header.integer(_BINS, -1, default=defaults.get("bins", detectors // 2)),
+        tof_bins=max(header.integer(_TOF_BINS, -1, default=defaults.get("tof_bins", 0)), 0),
+        name=known.name if known else name,
+        details=tuple((key, header.text(key)) for key in _DETAILS if key in header),
+        **lengths,
+    )
+    times = {
+        attribute: max(header.number(key, -1, 1e6, defaults.get(attribute, 0.0)), 0.0)
+        for attribute, key in _TOF_TIMES.items()
+    }
+    return replace(
+        scanner, tof_bin_time=times["tof_bin_time"], tof_resolution=times["tof_resolution"]
+    )
+
+
+def scanner_keys(scanner: Scanner) -> Keys:
+    """The block of keys that describes `scanner`."""
+    keys: Keys = [
+        ("Scanner parameters", ""),
+        ("Scanner type", scanner.name),
+        ("Number of rings", scanner.rings),
+        ("Number of detectors per ring", scanner.detectors),
+        *((key, getattr(scanner, name) / unit) for name, (key, unit, *_) in _LENGTHS.items()),
+        (_BINS, scanner.bins),
+        ("Default number of arc-corrected bins", scanner.bins),
+    ]
+    if scanner.tof_bins:
+        keys.append((_TOF_BINS, scanner.tof_bins))
+        keys += [(key, getattr(scanner, name)) for name, key in _TOF_TIMES.items()]
+    return [*keys, *scanner.details, (_SHAPE, "Cylindrical"), ("End scanner parameters", "")]
+
+
+def _refuse_unmodelled(header: Header) -> None:
+    found = [what for key, what in _ONLY_ONE.items() if header.integer(key, -1, default=1) > 1]
+    found += [
+        f"a scanner of the kind {header.text(key)[:60]!r}"
+        for key in (_SHAPE, "PET scanner type")
+        if header.word(key, "cylindrical") != "cylindrical"
+    ]
+    if header.number("gantry tilt angle (degrees)", -360, 360, default=0.0):
+        found.append("a tilted gantry")
+    if found:
+        raise InputError(
+            f"It describes {found[0]}, which petbayes does not model.",
+            "Give the data of one bed position on a cylindrical scanner.",
+            header.path,
+        )

@@ -1,0 +1,252 @@
+"""The Poisson model of the counts: mean = mult × (A·x + additive)."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from petbayes.core.arrays import Bools
+from petbayes.core.errors import InputError
+from petbayes.core.jit import kernel
+from petbayes.core.sinogram import Views
+from petbayes.core.threads import blocks, map_threads
+from petbayes.projection.operator import Operator
+
+Singles = NDArray[np.float32]
+
+FLOOR = 1e-12
+"""Counts added to every mean, so that a count which no voxel can explain is merely a constant."""
+
+_BINS_PER_BLOCK = 1 << 16
+_BINS_PER_PASS = 100_000_000  # a larger sinogram is projected in parts
+
+
+@dataclass(frozen=True, eq=False)
+class CountModel:
+    """Counts, and how an image explains them. Bins whose `mult` is zero are left out.
+
+    `count_model` builds one from unchecked input.
+
+    Attributes
+    ----------
+    prompts
+        `operator.shape`, perhaps with frames on a fifth axis. Images then have frames too.
+    mult, additive
+        Like `prompts`, or shared by its TOF bins or frames. None stands for 1 and for 0.
+    """
+
+    operator: Operator
+    prompts: Views
+    mult: Views | None = None
+    additive: Views | None = None
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """(i, j, k[, frames])."""
+        return self.operator.grid.shape + self.prompts.shape[4:]
+
+    @cached_property
+    def sensitivity(self) -> Singles:
+        """Aᵀ·mult in `image_shape`, and zero outside the field of view."""
+        frames = () if self.mult is None else self.mult.shape[4:]
+        total = sum(
+            part.operator.adjoint(_spread(part.mult, part.operator.shape + frames, 1))
+            for part in self._parts()
+        )
+        inside = self.operator.geometry.field_of_view(self.operator.grid)
+        sensitivity = np.where(_as_frames(inside, np.ndim(total)), total, 0)
+        return np.broadcast_to(_as_frames(sensitivity, len(self.image_shape)), self.image_shape)
+
+    @cached_property
+    def support(self) -> Bools:
+        """The voxels that are estimated, in `image_shape`. The rest are zero."""
+        return self.sensitivity > 1e-6 * self.sensitivity.max(axis=(0, 1, 2))
+
+    def terms(self, views: slice = slice(None)) -> tuple[Singles, Singles, Singles]:
+        """The prompts, mult and additive of `views`, as contiguous arrays of one shape."""
+        prompts = np.require(np.asarray(self.prompts[views]), np.float32, ["C", "W"])
+        mult, additive = (None if t is None else t[views] for t in (self.mult, self.additive))
+        return prompts, _spread(mult, prompts.shape, 1), _spread(additive, prompts.shape, 0)
+
+    def subset(self, index: int, count: int) -> "CountModel":
+        """The model of the views `index::count`. It shares this one's arrays."""
+        if count == 1:
+            return self
+        views = slice(index, None, count)
+        mult, additive = (None if t is None else t[views] for t in (self.mult, self.additive))
+        return CountModel(self.operator.subset(index, count), self.prompts[views], mult, additive)
+
+    def subsets(self, count: int) -> list["CountModel"]:
+        """The model cut into `count` subsets of interleaved views."""
+        views = self.operator.shape[0]
+        if not 1 <= count <= views:
+            raise InputError(
+                f"{views} views cannot make {count} subsets.", f"Give 1 to {views}.", "--subsets"
+            )
+        return [self.subset(index, count) for index in range(count)]
+
+    def with_prompts(self, prompts: Views) -> "CountModel":
+        """The model of other counts of the same shape, which keeps the sensitivity."""
+        other = replace(self, prompts=prompts)
+        vars(other).update({k: v for k, v in vars(self).items() if k in ("sensitivity", "support")})
+        return other
+
+    def mean(self, image: NDArray[Any]) -> Singles:
+        """The expected counts, in the shape of the prompts."""
+        mean = self.operator.forward(image)
+        for views in self._blocks():
+            _, mult, additive = self.terms(views)
+            mean[views] = mult * (mean[views] + additive)
+        return mean
+
+    def value(self, image: NDArray[Any]) -> float:
+        """−ln p(y | x) up to a constant: half the deviance, Σ μ − y + y·ln(y/μ)."""
+        return sum(part._compare(image, with_value=True)[0] for part in self._parts())
+
+    def value_and_gradient(self, image: NDArray[Any]) -> tuple[float, Singles]:
+        """`value`, and its gradient Aᵀ·mult·(1 − y/μ)."""
+        return self._back_project(image, with_value=True, offset=1)
+
+    def gradient(self, image: NDArray[Any]) -> Singles:
+        """The gradient of `value` alone, which takes no logarithms."""
+        return self._back_project(image, with_value=False, offset=1)[1]
+
+    def back_ratio(self, image: NDArray[Any]) -> Singles:
+        """Aᵀ·mult·y/μ, the numerator of the EM update."""
+        return -self._back_project(image, with_value=False, offset=0)[1]
+
+    def curvature(self, image: NDArray[Any], floor: float = 0.5) -> Singles:
+        """The diagonal of the Fisher information, (A∘A)ᵀ·mult²/max(μ, floor)."""
+        total = np.zeros(self.image_shape, np.float32)
+        for part in self._parts():
+            weights = part.mean(image)
+            for views in part._blocks():
+                weights[views] = part.terms(views)[1] ** 2 / np.maximum(weights[views], floor)
+            total += part.operator.diagonal(weights)
+        return total
+
+    def counts(self) -> NDArray[np.float64]:
+        """The counts in the bins that are used: a scalar, or (frames,)."""
+        terms = (self.terms(views) for views in self._blocks())
+        sums = [np.sum(y, (0, 1, 2, 3), np.float64, where=mult > 0) for y, mult, _ in terms]
+        return np.sum(sums, axis=0)
+
+    def uniform_image(self) -> Singles:
+        """The flat image on the support that would give all the counts."""
+        total = np.sum(self.sensitivity, (0, 1, 2), np.float64, where=self.support)
+        return (self.support * (self.counts() / np.maximum(total, 1e-300))).astype(np.float32)
+
+    def _blocks(self) -> list[slice]:
+        shape = self.prompts.shape
+        return blocks(shape[0], max(1, _BINS_PER_BLOCK // math.prod(shape[1:])))
+
+    def _parts(self) -> list["CountModel"]:
+        count = math.ceil(math.prod(self.prompts.shape) / _BINS_PER_PASS)
+        return self.subsets(min(count, self.prompts.shape[0]))
+
+    def _compare(
+        self, image: NDArray[Any], *, with_value: bool, offset: float = 1
+    ) -> tuple[float, Singles]:
+        lines = self.operator.forward(image)
+
+        def compare(views: slice) -> float:
+            terms = (term.ravel() for term in self.terms(views))
+            return compare_counts(lines[views].ravel(), *terms, np.float32(offset), with_value)
+
+        return sum(map_threads(compare, self._blocks())), lines
+
+    def _back_project(
+        self, image: NDArray[Any], *, with_value: bool, offset: float
+    ) -> tuple[float, Singles]:
+        total, back = 0.0, None
+        for part in self._parts():
+            value, residual = part._compare(image, with_value=with_value, offset=offset)
+            total, term = total + value, part.operator.adjoint(residual)
+            back = term if back is None else back + term
+        assert back is not None
+        return total, back
+
+
+@kernel
+def compare_counts(
+    lines: Singles,
+    prompts: Singles,
+    mult: Singles,
+    additive: Singles,
+    offset: np.float32,
+    with_value: bool,
+) -> float:
+    """Half the deviance of the projections `lines`, which become mult·(offset − y/μ)."""
+    value = 0.0
+    for index in range(len(lines) if with_value else 0):
+        if mult[index] > 0:
+            mean = np.float64(mult[index]) * (np.float64(lines[index]) + additive[index]) + FLOOR
+            value += mean - prompts[index]
+            if prompts[index] > 0:
+                value += prompts[index] * math.log(prompts[index] / mean)
+    for index in range(len(lines)):
+        single_mean = mult[index] * (lines[index] + additive[index]) + np.float32(FLOOR)
+        lines[index] = mult[index] * (offset - prompts[index] / single_mean)
+    return value
+
+
+def count_model(
+    operator: Operator, prompts: Views, mult: Views | None = None, additive: Views | None = None
+) -> CountModel:
+    """A `CountModel` of checked values. To have errors name a file, first call `check_term`."""
+    if prompts.shape[:4] != operator.shape:
+        raise ValueError(f"The prompts have shape {prompts.shape}, and A gives {operator.shape}.")
+    for name, term in (("prompts", prompts), ("mult", mult), ("additive", additive)):
+        if term is not None:
+            check_term(name, term, prompts.shape)
+    model = CountModel(operator, prompts, mult, additive)
+    if not model.support.any():
+        raise InputError(
+            "No line of response that is in use crosses the image.",
+            "Check that the multiplicative factors are not all zero, and that the grid lies in "
+            "the scanner.",
+        )
+    return model
+
+
+def check_term(name: str, values: Views, shape: tuple[int, ...]) -> None:
+    """Refuse values that are negative or not finite, or do not broadcast to the prompts' shape."""
+    sizes = zip(values.shape, (*shape, 1), strict=False)
+    fits = all(n == wanted or (n == 1 and axis in (2, 4)) for axis, (n, wanted) in enumerate(sizes))
+    if not fits or not 4 <= len(values.shape) <= len(shape):
+        raise InputError(
+            f"The shape of the {name} is {values.shape}, and that of the prompts {shape}.",
+            "Give sinograms of one geometry, with one frame or as many as the prompts.",
+        )
+    for views in blocks(shape[0], max(1, 16 * _BINS_PER_BLOCK // math.prod(values.shape[1:]))):
+        part = np.asarray(values[views])
+        lowest, highest = part.min(), part.max()
+        if not (np.isfinite(lowest) and np.isfinite(highest)):
+            raise InputError(
+                f"Some bins of the {name} are NaN or infinite.",
+                "Set such bins to zero, in the multiplicative factors too.",
+            )
+        if lowest < 0:
+            raise InputError(
+                f"Some bins of the {name} are negative, such as {lowest:g}.",
+                "Give the counts as measured, with randoms and scatter in --background, or use "
+                "--method fbp on precorrected data."
+                if name == "prompts"
+                else "Set them to zero.",
+            )
+
+
+def _as_frames(values: NDArray[Any], dimensions: int) -> NDArray[Any]:
+    return values[..., None] if values.ndim < dimensions else values
+
+
+def _spread(term: Views | None, shape: tuple[int, ...], default: float) -> Singles:
+    if term is None:
+        return np.full(shape, default, np.float32)
+    values = _as_frames(np.asarray(term), len(shape))
+    if values.shape != shape:
+        values = np.broadcast_to(values, shape)
+    return np.require(values, np.float32, ["C", "W"])
