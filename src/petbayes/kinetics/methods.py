@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 PLASMA, REFERENCE = "blood", "reference"
 BOTH = (PLASMA, REFERENCE)
-BASIS = ("slowest_rate", "fastest_rate", "bases", "trapped")
+RATES = ("slowest_rate", "fastest_rate")
+BASIS = (*RATES, "bases", "trapped")
 """The options of a method that fits a basis of exponentials."""
 
 
@@ -57,6 +58,20 @@ class Method:
 
 METHODS = {
     "sbl": Method("sbl:SparseBayes", "SBL", BOTH, (*BASIS, "pool")),
+    "sbl-paper": Method("sbl_paper:PaperSparseBayes", "SBLpaper", BOTH, BASIS),
+    "spectral": Method("spectral:Spectral", "Spectral", (PLASMA,), BASIS),
+    "depict": Method("spectral:Depict", "DEPICT", BOTH, (*BASIS, "penalty")),
+    "nlls": Method("compartments:Exponentials", "NLLS", BOTH, (*RATES, "trapped", "order")),
+    "1tcm": Method("compartments:OneTissue", "1TCM", (PLASMA,)),
+    "2tcm": Method("compartments:TwoTissue", "2TCM", (PLASMA,)),
+    "2tcm-irr": Method("compartments:TwoTissueIrreversible", "2TCM3k", (PLASMA,)),
+    "srtm": Method("compartments:Srtm", "SRTM", (REFERENCE,), RATES),
+    "srtm2": Method("compartments:Srtm2", "SRTM2", (REFERENCE,), (*RATES, "k2prime")),
+    "mrtm1": Method("graphical:Mrtm1", "MRTM1", (REFERENCE,), ("tstar",)),
+    "mrtm2": Method("graphical:Multilinear", "MRTM2", (REFERENCE,), ("tstar", "k2prime")),
+    "logan": Method("graphical:Logan", "Logan", BOTH, ("tstar", "k2prime"), fits_vb=False),
+    "ma1": Method("graphical:Multilinear", "MA1", (PLASMA,), ("tstar",), fits_vb=False),
+    "patlak": Method("graphical:Patlak", "Patlak", BOTH, ("tstar",), fits_vb=False),
 }
 
 

@@ -14,6 +14,7 @@ _RANGES = {
     "slowest_rate": (1e-4, 60),
     "fastest_rate": (1e-3, 600),
     "bases": (2, 1000),
+    "order": (1, 3),
     "bootstrap": (10, 100_000),
 }
 
@@ -38,6 +39,8 @@ class Options:
         The range of the basis's rates ν, in 1/min and free of radioactive decay.
     bases
         The number of rates in the basis.
+    order
+        The number of exponentials in a fit by nonlinear least squares.
     trapped
         Whether the tracer has a component that never leaves. The result is then Ki, not V_T.
     pool
@@ -54,6 +57,7 @@ class Options:
     slowest_rate: float | None = None
     fastest_rate: float | None = None
     bases: int | None = None
+    order: int | None = None
     trapped: bool | None = None
     pool: bool | None = None
     bootstrap: int | None = None

@@ -1,0 +1,215 @@
+"""The linear least squares behind every graphical method, with errors that allow for its noise.
+
+Each method is an equation that is linear in a few coefficients g, on the frames from t* on:
+
+    term_p = Σ_a g_a·term_a,    term_a = fixed_a + α_a·C + β_a·∫C
+
+The noisy curve C stands on both sides, and its integral carries every earlier frame's noise, so the
+residuals are neither independent nor equally variable and the textbook errors are far too small.
+Here the residuals r are traced back to the frames: δr = (α + β∫)·δC with α = α_p − Σ g_a·α_a, and
+β likewise. That gives the coefficients' covariance, and the frames' noise variance from Σr².
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from petbayes.core.arrays import Floats
+from petbayes.core.frames import Frames
+from petbayes.core.jit import kernel
+
+_LANES = 128  # curves per pass: their columns stay in the cache, and the loops over them vectorise
+
+
+@dataclass(frozen=True)
+class Term:
+    """fixed + curve·C + integral·∫C, where `fixed` is (frames,) or zero."""
+
+    fixed: Floats | float = 0.0
+    curve: float = 0.0
+    integral: float = 0.0
+
+
+def integral_steps(frames: Frames) -> Floats:
+    """(2, frames) seconds: what a frame's value adds to ∫C in that frame, and in later ones.
+
+    A straight line bridges any gap, and the time from injection to the first frame.
+    """
+    gaps = frames.start - np.append(min(frames.start[0], 0.0), frames.end[:-1])
+    own = (frames.duration + gaps) / 2
+    return np.array([own, own + (frames.duration + np.append(gaps[1:], 0.0)) / 2])
+
+
+class Regression:
+    """The fit of the last of `terms` by the others, on the frames from number `first` on.
+
+    Parameters
+    ----------
+    weights
+        (frames,) they multiply the squared residuals, and C's variance is in inverse proportion.
+    plotted
+        Divide the equation by C first, as Logan's plot does.
+    """
+
+    def __init__(
+        self, terms: list[Term], frames: Frames, weights: Floats, first: int, plotted: bool
+    ) -> None:
+        self.first, self.plotted, self.scale = first, plotted, np.sqrt(weights[first:])
+        self.fixed = np.array([np.broadcast_to(term.fixed, len(frames))[first:] for term in terms])
+        self.mix = np.array([(term.curve, term.integral) for term in terms], dtype=float)
+        self.steps = integral_steps(frames)
+        self.sd = np.divide(1, np.sqrt(weights), out=np.zeros(len(frames)), where=weights > 0)
+        self.freedom = int(np.count_nonzero(self.scale)) - (len(terms) - 1)
+
+    def fit(self, curves: Floats) -> tuple[Floats, Floats, Floats]:
+        """The (p, n) coefficients of (n, frames) curves, their spread, and the noise variance."""
+        size, count = len(self.mix) - 1, len(curves)
+        results = np.empty((size + 1, size, count))
+        variance = np.empty(count)
+        before = curves[:, : self.first] @ self.steps[1, : self.first]
+        inherited = np.cumsum(np.append(0.0, (self.steps[1] * self.sd) ** 2))[self.first : -1]
+        late = np.array(
+            [*self.steps[:, self.first :], self.scale, self.sd[self.first :], inherited]
+        )
+        _regress(curves, before, self.fixed, self.mix, late, self.plotted, results, variance)
+        return results[size], results[:size].swapaxes(0, 1), variance
+
+    def predict(self, curves: Floats, coefficients: Floats) -> Floats:
+        """(..., n, frames) the curves that obey the equation exactly from t* on; NaN before."""
+        signed = np.concatenate([-coefficients, np.ones_like(coefficients[:1])])
+        alpha, beta = np.tensordot(self.mix, signed, (0, 0))
+        fitted = np.full((*alpha.shape, curves.shape[1]), np.nan)
+        area = curves[:, : self.first] @ self.steps[1, : self.first]
+        for j, fixed in enumerate(np.tensordot(self.fixed, signed, (0, 0)), self.first):
+            fitted[..., j] = -(fixed + beta * area) / (alpha + beta * self.steps[0, j])
+            area = area + self.steps[1, j] * fitted[..., j]
+        return fitted
+
+
+@kernel
+def _orthogonalise(columns: Floats, count: int, rows: int, upper: Floats, lanes: int) -> None:
+    """Gram-Schmidt in each lane: the leading (count, rows) `columns` become Q of X = QU.
+
+    U has ones on its diagonal, where `upper` holds the squared norms of Q instead.
+    """
+    for a in range(count):
+        for b in range(a + 1):
+            column, other, product = columns[a], columns[b], upper[b, a]
+            for v in range(lanes):
+                product[v] = 0.0
+            for j in range(rows):
+                for v in range(lanes):
+                    product[v] += column[j, v] * other[j, v]
+            if b < a:
+                for v in range(lanes):
+                    product[v] /= upper[b, b, v]
+                for j in range(rows):
+                    for v in range(lanes):
+                        column[j, v] -= product[v] * other[j, v]
+
+
+@kernel
+def _back_substitute(upper: Floats, vector: Floats, lanes: int) -> None:
+    """(p, lanes) vector ← U⁻¹ vector."""
+    for a in range(len(vector) - 1, 0, -1):
+        for b in range(a):
+            for v in range(lanes):
+                vector[b, v] -= upper[b, a, v] * vector[a, v]
+
+
+@kernel
+def _regress(
+    curves: Floats,
+    before: Floats,
+    fixed: Floats,
+    mix: Floats,
+    late: Floats,
+    plotted: bool,
+    results: Floats,
+    variance: Floats,
+) -> None:
+    """Fill (p + 1, p, n) `results` with the p directions of the spread, then the coefficients."""
+    size, rows = len(mix) - 1, fixed.shape[1]
+    first = curves.shape[1] - rows
+    own, carried, root_weight, sd, inherited = late[0], late[1], late[2], late[3], late[4]
+    columns, scale = np.empty((size + 1, rows + 1, _LANES)), np.empty((rows, _LANES))
+    upper, noise = np.empty((size + 1, size + 1, _LANES)), np.empty((size, size, _LANES))
+    vector, level, area = np.empty((size, _LANES)), np.empty(_LANES), np.empty(_LANES)
+    alpha, beta, expected = np.empty(_LANES), np.empty(_LANES), np.empty(_LANES)
+
+    for start in range(0, len(curves), _LANES):
+        lanes = min(_LANES, len(curves) - start)
+        block, out = curves[start:], variance[start:]
+        for v in range(lanes):
+            area[v] = before[np.uint64(start + v)]
+        for j in range(rows):
+            for v in range(lanes):
+                level[v] = block[v, first + j]
+            root, step = root_weight[j], own[j]
+            for v in range(lanes):
+                scale[j, v] = root / level[v] if plotted else root
+            for a in range(size + 1):
+                constant, of_curve, of_area = fixed[a, j], mix[a, 0] + step * mix[a, 1], mix[a, 1]
+                for v in range(lanes):
+                    term = constant + of_curve * level[v] + of_area * area[v]
+                    columns[a, j, v] = term * scale[j, v]
+            step = carried[j]
+            for v in range(lanes):
+                area[v] += step * level[v]
+
+        _orthogonalise(columns, size + 1, rows, upper, lanes)
+        for a in range(size):
+            for v in range(lanes):
+                vector[a, v] = upper[a, size, v]
+        _back_substitute(upper, vector, lanes)
+        for v in range(lanes):
+            alpha[v], beta[v], expected[v] = mix[size, 0], mix[size, 1], 0.0
+        for a in range(size):
+            coefficient = results[size, a, start:]
+            for v in range(lanes):
+                coefficient[v] = vector[a, v]
+                alpha[v] -= mix[a, 0] * vector[a, v]
+                beta[v] -= mix[a, 1] * vector[a, v]
+
+        # Σr² per unit of noise variance, before the fit takes its share.
+        for j in range(rows):
+            step, deviation, earlier = own[j], sd[j], inherited[j]
+            for v in range(lanes):
+                present = ((alpha[v] + beta[v] * step) * deviation) ** 2
+                expected[v] += scale[j, v] ** 2 * (present + beta[v] ** 2 * earlier)
+        # Each column of Q becomes its product with the residuals that each frame's noise causes.
+        # The last row stands for all the frames before t*.
+        for a in range(size):
+            for v in range(lanes):
+                area[v] = 0.0
+            for j in range(rows - 1, -1, -1):
+                step, later, deviation = own[j], carried[j], sd[j]
+                for v in range(lanes):
+                    entry = columns[a, j, v] * scale[j, v]
+                    effect = alpha[v] * entry + beta[v] * (step * entry + later * area[v])
+                    columns[a, j, v] = effect * deviation
+                    area[v] += entry
+            deviation = np.sqrt(inherited[0])
+            for v in range(lanes):
+                columns[a, rows, v] = beta[v] * area[v] * deviation
+        _orthogonalise(columns, size, rows + 1, noise, lanes)
+
+        for a in range(size):
+            for b in range(a + 1):
+                for v in range(lanes):
+                    entry = noise[b, a, v] ** 2 if b < a else 1.0
+                    expected[v] -= entry * noise[b, b, v] / upper[a, a, v]
+        for v in range(lanes):
+            out[v] = upper[size, size, v] / expected[v]
+        for b in range(size):
+            for v in range(lanes):
+                level[v] = np.sqrt(out[v] * noise[b, b, v])
+            for a in range(size):
+                for v in range(lanes):
+                    entry = noise[b, a, v] if b < a else 1.0 if b == a else 0.0
+                    vector[a, v] = entry * level[v] / upper[a, a, v]
+            _back_substitute(upper, vector, lanes)
+            for a in range(size):
+                direction = results[b, a, start:]
+                for v in range(lanes):
+                    direction[v] = vector[a, v]
