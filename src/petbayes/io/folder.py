@@ -1,31 +1,72 @@
-"""Output folders: a result appears whole or not at all, and never silently replaces another."""
+"""Output folders: a result appears whole or not at all, and never silently replaces another.
 
+A run works in a hidden folder, which holds its lock, its `new` files and, while the two change
+places, the `old` ones. The system frees the lock of a killed run, and the next one cleans up.
+"""
+
+import errno
 import json
 import shutil
-import uuid
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
-from petbayes.core.errors import InputError, blame
+from filelock import FileLock, Timeout
+
+from petbayes.core.errors import InputError
 
 MANIFEST = "run.json"
 """A folder holds a result when it holds this file, which lists the result's other files."""
 
-_REPLACED = ".petbayes-replaced"
+_WORK = ".petbayes-work"
+_JOURNAL = "moving.json"
+_REMEDY = "Choose another folder, or pass --overwrite."
+
+_claims: ContextVar[tuple[tuple[Path, Path], ...]] = ContextVar("claims", default=())
 
 
 def check_free(folder: Path, *, overwrite: bool) -> None:
     """Refuse a folder that cannot take a result, before any work is spent on it."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir():
-        raise InputError("This is a file.", "Give a folder to --out.", nearest)
-    if (folder / MANIFEST).exists() and not overwrite:
-        raise InputError(
-            "It holds an earlier result.", "Choose another folder, or pass --overwrite.", folder
-        )
-    with blame(folder):
-        _make_staging(nearest).rmdir()
+    with _writing_to(folder):
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        if not nearest.is_dir():
+            raise InputError("This is a file.", "Give a folder to --out.", nearest)
+        if (folder / MANIFEST).exists() and not overwrite:
+            raise InputError("It holds an earlier result.", _REMEDY, folder)
+        tempfile.TemporaryFile(dir=nearest).close()
+
+
+@contextmanager
+def claimed(folder: Path, *, overwrite: bool) -> Iterator[Path]:
+    """Keep other runs out of `folder` for the block, and yield this run's hidden folder."""
+    check_free(folder, overwrite=overwrite)
+    place = folder.resolve()
+    if work := dict(_claims.get()).get(place):
+        yield work
+        return
+    # A new folder is made beside its place, so that one renaming brings it about.
+    beside = place.parent / f".{place.name}{_WORK}"
+    work = place / _WORK if place.exists() and not beside.exists() else beside
+    absent = [parent for parent in work.parents if not parent.exists()]
+    lock = FileLock(work / "lock", blocking=False)
+    with _writing_to(folder):
+        work.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    token = _claims.set((*_claims.get(), (place, work)))
+    try:
+        _clean_up(work, place)
+        check_free(folder, overwrite=overwrite)
+        yield work
+    finally:
+        _claims.reset(token)
+        if not (work / _JOURNAL).exists():  # else it holds earlier files that are not yet back
+            shutil.rmtree(work, ignore_errors=True)
+        lock.release()
+        with suppress(OSError):
+            for parent in absent:
+                parent.rmdir()
 
 
 @contextmanager
@@ -34,17 +75,16 @@ def staged(folder: Path, *, overwrite: bool) -> Iterator[Path]:
 
     The files of an earlier result go, and the user's own stay.
     """
-    check_free(folder, overwrite=overwrite)
-    folder.absolute().parent.mkdir(parents=True, exist_ok=True)
-    staging = _make_staging(folder if folder.exists() else folder.absolute().parent)
-    try:
-        yield staging
+    with claimed(folder, overwrite=overwrite) as work:
         try:
-            staging.rename(folder)
-        except OSError:  # the folder holds files, or the staging folder itself
-            _swap(staging, folder, overwrite=overwrite)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+            (work / "new").mkdir()
+            yield work / "new"
+            if folder.exists():
+                _swap(work, folder, overwrite=overwrite)
+            else:
+                (work / "new").rename(folder.resolve())
+        finally:
+            _clean_up(work, folder)
 
 
 def files_in(folder: Path) -> list[str]:
@@ -52,18 +92,7 @@ def files_in(folder: Path) -> list[str]:
     return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
 
 
-def _make_staging(parent: Path) -> Path:
-    staging = parent / f".petbayes-partial-{uuid.uuid4().hex[:8]}"
-    try:
-        staging.mkdir()
-    except OSError as error:
-        raise InputError(
-            f"Cannot write here: {error.strerror}.", "Choose another folder for --out.", parent
-        ) from None
-    return staging
-
-
-def _listed_files(folder: Path) -> list[str]:
+def listed_files(folder: Path) -> list[str]:
     """The files of the result in `folder`, as far as its manifest names them inside it."""
     try:
         names = json.loads((folder / MANIFEST).read_bytes())["files"]
@@ -74,34 +103,52 @@ def _listed_files(folder: Path) -> list[str]:
         return []
 
 
-def _swap(staging: Path, folder: Path, *, overwrite: bool) -> None:
-    """Move the old files aside and the new ones in, with the manifest out first and in last."""
-    aside = folder / _REPLACED
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
     try:
-        aside.mkdir()  # it is also the lock against another run
-    except FileExistsError:
+        yield
+    except Timeout:
         raise InputError(
-            "Another run is writing to this folder, or was killed while doing so.",
-            f"Once none is running, take what you need from {aside} and delete it.",
-            folder,
+            "Another run is writing to this folder.", "Wait for it, or choose another.", folder
         ) from None
-    done: list[tuple[Path, Path]] = []
-    try:
-        new = sorted(files_in(staging), key=lambda name: name == MANIFEST)
-        names = dict.fromkeys([MANIFEST, *_listed_files(folder), *new])
-        old = [name for name in names if (folder / name).is_file()]
-        if old and not overwrite:
-            raise InputError(
-                "It exists already.", "Choose another folder, or pass --overwrite.", folder / old[0]
-            )
-        moves = [(folder / name, aside / name) for name in old]
-        for source, target in moves + [(staging / name, folder / name) for name in new]:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            source.rename(target)
-            done.append((source, target))
-    except BaseException:
-        for source, target in reversed(done):
-            target.rename(source)
-        shutil.rmtree(aside)
-        raise
-    shutil.rmtree(aside)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InputError(
+            f"Cannot write here: {error.strerror}.", "Choose another folder for --out.", folder
+        ) from None
+
+
+def _swap(work: Path, folder: Path, *, overwrite: bool) -> None:
+    """Move the old files aside and the new ones in, with the manifest out first and in last."""
+    new = sorted(files_in(work / "new"), key=lambda name: name == MANIFEST)
+    # Files without a manifest, such as one sinogram, replace only their namesakes.
+    earlier = [MANIFEST, *listed_files(folder)] if MANIFEST in new else []
+    old = [name for name in dict.fromkeys([*earlier, *new]) if (folder / name).is_file()]
+    if old and not overwrite:
+        raise InputError("It exists already.", _REMEDY, folder / old[0])
+    (work / "draft").write_text(json.dumps(new), encoding="utf-8")
+    (work / "draft").rename(work / _JOURNAL)
+    _move(old, folder, work / "old")
+    _move(new, work / "new", folder)
+    (work / _JOURNAL).unlink()
+
+
+def _clean_up(work: Path, folder: Path) -> None:
+    """Undo a swap that did not finish, and delete what is no part of the result."""
+    if (work / _JOURNAL).exists():
+        new = json.loads((work / _JOURNAL).read_bytes())
+        moved = [name for name in reversed(new) if not (work / "new" / name).exists()]
+        _move([name for name in moved if (folder / name).exists()], folder, work / "new")
+        _move(
+            sorted(files_in(work / "old"), key=lambda name: name == MANIFEST), work / "old", folder
+        )
+        (work / _JOURNAL).unlink()
+    for name in ("new", "old"):
+        shutil.rmtree(work / name, ignore_errors=True)
+
+
+def _move(names: list[str], source: Path, target: Path) -> None:
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).rename(target / name)
