@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from petbayes.core.errors import InputError as InputError
+    from petbayes.workflows.fit.command import fit as fit
+    from petbayes.workflows.project import project as project
     from petbayes.workflows.result import Result as Result
     from petbayes.workflows.result import load as load
 
 _MODULE_OF = {
     "InputError": "core.errors",
     "Result": "workflows.result",
+    "fit": "workflows.fit.command",
+    "project": "workflows.project",
     "load": "workflows.result",
 }
 __all__ = sorted(_MODULE_OF)

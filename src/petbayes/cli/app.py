@@ -17,7 +17,10 @@ from petbayes.core.errors import InputError
 from petbayes.core.progress import shown_on
 
 # Each is the function of that name in the module of that name beside this one.
-COMMANDS: dict[str, str] = {}
+COMMANDS: dict[str, str] = {
+    "fit": "Regional curves or a 4D image to V_T, BP_ND or Ki.",
+    "project": "Project an image to a sinogram.",
+}
 
 _INTERRUPTED = 128 + signal.SIGINT
 _STOPPED = "Stopped. No partial result was kept."

@@ -93,6 +93,10 @@ class Blurred:
         return self.projector.geometry
 
     @property
+    def scale(self) -> float:
+        return self.projector.scale
+
+    @property
     def shape(self) -> tuple[int, int, int, int]:
         return self.projector.shape
 

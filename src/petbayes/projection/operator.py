@@ -24,6 +24,10 @@ class Operator(Protocol):
         """The lines of the whole sinogram, of which a subset holds some views."""
 
     @property
+    def scale(self) -> float:
+        """The mm by which a line integral is divided."""
+
+    @property
     def shape(self) -> tuple[int, int, int, int]:
         """(views, bins, TOF bins, planes) of what `forward` returns."""
 

@@ -37,6 +37,24 @@ def stir_scale(grid: Grid) -> float:
     return float(grid.voxel_size[np.abs(grid.affine[0, :3] / grid.voxel_size).argmax()])
 
 
+def check_in_scanner(image: Image, geometry: Geometry) -> None:
+    """Refuse an image whose content barely overlaps the scanner's field."""
+    field = geometry.grid()
+    if geometry.scanner.rings == image.grid.shape[2] == 1:  # a slice may lie at any height
+        field.affine[2, 3] = image.grid.affine[2, 3]
+    filled = (image.values != 0).reshape(*image.grid.shape, -1).any(axis=3)
+    try:
+        if filled.any():
+            lattice(Image(filled, image.grid), field)
+    except InputError:
+        length = geometry.scanner.plane_spacing * (geometry.scanner.planes - 1)
+        raise InputError(
+            "It lies mostly outside the scanner.",
+            f"Give it an affine in which the axis is x = y = 0, and the rings run from z = 0 to "
+            f"{geometry.to_world[2, 2] * length + 0:g} mm.",
+        ) from None
+
+
 def along_scanner(image: Image, geometry: Geometry) -> Image:
     """`image`, resampled if its axes are oblique to the scanner's."""
     grid = image.grid
@@ -83,8 +101,7 @@ def _checked(mu_map: Image, geometry: Geometry) -> Image:
         )
     mu_map = Image(np.maximum(values, 0, dtype=np.float32), mu_map.grid)
     scanner = geometry.scanner
-    if scanner.rings > 1 or mu_map.grid.shape[2] > 1:
-        lattice(mu_map, geometry.grid())  # refuses a map that barely overlaps the scanner
+    check_in_scanner(mu_map, geometry)
     mu_map = along_scanner(mu_map, geometry)
     axes = Alignment.of(mu_map.grid, geometry.to_world)
     assert axes is not None

@@ -104,7 +104,7 @@ class CountModel:
 
     def value(self, image: NDArray[Any]) -> float:
         """−ln p(y | x) up to a constant: half the deviance, Σ μ − y + y·ln(y/μ)."""
-        return sum(part._compare(image, with_value=True)[0] for part in self._parts())
+        return sum(part.compare(part.operator.forward(image)) for part in self._parts())
 
     def value_and_gradient(self, image: NDArray[Any]) -> tuple[float, Singles]:
         """`value`, and its gradient Aᵀ·mult·(1 − y/μ)."""
@@ -117,6 +117,16 @@ class CountModel:
     def back_ratio(self, image: NDArray[Any]) -> Singles:
         """Aᵀ·mult·y/μ, the numerator of the EM update."""
         return -self._back_project(image, with_value=False, offset=0)[1]
+
+    def compare(self, lines: Singles, *, with_value: bool = True, offset: float = 1) -> float:
+        """`value` from the projections A·x, which are replaced by mult·(offset − y/μ)."""
+
+        def compare(views: slice) -> float:
+            terms = (term.ravel() for term in self.terms(views))
+            flat = lines[views].reshape(-1, copy=False)
+            return compare_counts(flat, *terms, np.float32(offset), with_value)
+
+        return sum(map_threads(compare, self._blocks()))
 
     def curvature(self, image: NDArray[Any], floor: float = 0.5) -> Singles:
         """The diagonal of the Fisher information, (A∘A)ᵀ·mult²/max(μ, floor)."""
@@ -147,24 +157,14 @@ class CountModel:
         count = math.ceil(math.prod(self.prompts.shape) / _BINS_PER_PASS)
         return self.subsets(min(count, self.prompts.shape[0]))
 
-    def _compare(
-        self, image: NDArray[Any], *, with_value: bool, offset: float = 1
-    ) -> tuple[float, Singles]:
-        lines = self.operator.forward(image)
-
-        def compare(views: slice) -> float:
-            terms = (term.ravel() for term in self.terms(views))
-            return compare_counts(lines[views].ravel(), *terms, np.float32(offset), with_value)
-
-        return sum(map_threads(compare, self._blocks())), lines
-
     def _back_project(
         self, image: NDArray[Any], *, with_value: bool, offset: float
     ) -> tuple[float, Singles]:
         total, back = 0.0, None
         for part in self._parts():
-            value, residual = part._compare(image, with_value=with_value, offset=offset)
-            total, term = total + value, part.operator.adjoint(residual)
+            lines = part.operator.forward(image)
+            total += part.compare(lines, with_value=with_value, offset=offset)
+            term = part.operator.adjoint(lines)
             back = term if back is None else back + term
         assert back is not None
         return total, back

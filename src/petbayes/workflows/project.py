@@ -1,0 +1,105 @@
+"""An image to the sinogram of its line integrals."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from petbayes.core.errors import InputError, blame
+from petbayes.core.image import Image
+from petbayes.core.scanner import PRESETS, Geometry
+from petbayes.core.sinogram import Sinogram
+from petbayes.core.threads import using_threads
+from petbayes.io.images import ImageSource, open_image
+from petbayes.io.interfile import read_geometry, write_sinogram
+from petbayes.io.tables import source_name
+from petbayes.projection.blur import Blur
+from petbayes.projection.memory import check_memory
+from petbayes.projection.projector import Projector
+from petbayes.projection.system import along_scanner, check_in_scanner, stir_scale
+from petbayes.workflows.result import PathLike
+
+
+def project(
+    image: ImageSource,
+    like: PathLike | Geometry | Sinogram,
+    *,
+    out: PathLike | None = None,
+    psf: float | None = None,
+    scale: float | None = None,
+    overwrite: bool = False,
+    threads: int | None = None,
+) -> Sinogram:
+    """Project an image along the lines of response of a sinogram.
+
+    Parameters
+    ----------
+    image
+        A path, a nibabel image or an `Image`, placed by its affine. It may have frames.
+    like
+        An Interfile header, the name of a scanner (`hr+`, `mmr`), or a geometry.
+    out
+        The header to write, `NAME.hs`, with its data in `NAME.s`.
+    psf
+        Blur the image first, by a Gaussian of this FWHM in mm.
+    scale
+        Divide the integrals by this many mm; by default the voxels' size along x, as STIR does.
+    """
+    header = None if out is None else _free_header(Path(out), overwrite=overwrite)
+    if scale is not None and not 0 < scale < np.inf:
+        raise InputError(f"{scale:g} is not a length.", "Give mm above 0.", "--scale")
+    geometry = _geometry(like)
+    with using_threads(threads), blame(source_name(image, "image")):
+        source = open_image(image).load()
+        if not np.isfinite(source.values).all():
+            raise InputError("Some of its voxels are NaN or infinite.", "Set them to 0.")
+        check_memory(geometry, source.grid, source.values[0, 0, 0].size, sinograms=2, images=4)
+        sinogram = Sinogram(_integrals(source, geometry, psf, scale), geometry)
+    if header is not None:
+        _write_whole(header, sinogram)
+    return sinogram
+
+
+def _geometry(like: PathLike | Geometry | Sinogram) -> Geometry:
+    if isinstance(like, Geometry | Sinogram):
+        return like if isinstance(like, Geometry) else like.geometry
+    if str(like).lower() in PRESETS and not Path(like).is_file():
+        return PRESETS[str(like).lower()]
+    return read_geometry(Path(like))
+
+
+def _integrals(image: Image, geometry: Geometry, psf: float | None, scale: float | None) -> Any:
+    scale = scale or stir_scale(image.grid)
+    check_in_scanner(image, geometry)
+    image = along_scanner(image, geometry)
+    values = Blur.gaussian(image.grid, psf)(image.values) if psf else image.values
+    return Projector(geometry, image.grid, scale=scale).forward(values)
+
+
+def _free_header(out: Path, *, overwrite: bool) -> Path:
+    """The header's path. One whose files exist already is refused before any work."""
+    if out.is_dir() or out.suffix.lower() not in ("", ".hs", ".s"):
+        raise InputError("A sinogram is written as Interfile.", "Give a name like NAME.hs.", out)
+    header = out if out.suffix.lower() == ".hs" else out.with_suffix(".hs")
+    for path in (header, header.with_suffix(".s")):
+        if path.is_dir() or (path.exists() and not overwrite):
+            raise InputError(
+                "It exists already.", "Choose another name, or pass --overwrite.", path
+            )
+    return header
+
+
+def _write_whole(header: Path, sinogram: Sinogram) -> None:
+    """Write aside, then move the data into place, and the header last."""
+    with blame(header):
+        try:
+            header.parent.mkdir(parents=True, exist_ok=True)
+        except FileExistsError:
+            raise InputError("This is a file.", "Give a folder.", header.parent) from None
+        with tempfile.TemporaryDirectory(prefix=".petbayes-partial-", dir=header.parent) as folder:
+            staged = Path(folder, header.name)
+            write_sinogram(staged, sinogram)
+            header.unlink(missing_ok=True)
+            staged.with_suffix(".s").replace(header.with_suffix(".s"))
+            staged.replace(header)
