@@ -1,0 +1,173 @@
+"""The posterior's mode, to convergence: by quasi-Newton steps, or by subsets of the views."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from petbayes.core.arrays import Floats
+from petbayes.core.progress import task
+from petbayes.reconstruction.descent import (
+    TOLERANCE,
+    Estimate,
+    Penalty,
+    Point,
+    Preconditioner,
+    dot,
+    em_curvature,
+    has_settled,
+    search,
+)
+from petbayes.reconstruction.em import check_iterations, default_subsets
+from petbayes.reconstruction.likelihood import CountModel
+
+Progress = Iterator[tuple[float, float, Floats]]
+"""Passes over the data so far, the objective and θ, for as long as the objective can fall."""
+
+MOST_PASSES = 1000
+MOST_SUBSET_PASSES = 100
+
+_PAIRS = 8
+_REFRESH = 25
+_EPOCHS_PER_SNAPSHOT = 2
+_SUBSET_TOLERANCE = 1e-4
+
+
+def solve_map(
+    model: CountModel,
+    prior: Penalty,
+    iterations: int | None = None,
+    subsets: int | None = None,
+    start: Floats | None = None,
+    *,
+    tolerance: float | None = None,
+) -> Estimate:
+    """Minimise −ln p(y | θ) − ln p(θ) over θ ≥ 0.
+
+    Parameters
+    ----------
+    iterations
+        The most passes over the data. It stops sooner once it has converged.
+    subsets
+        1 means limited-memory BFGS, which is the default for a slice. More means SVRG.
+    start
+        The first θ; by default the prior's.
+    tolerance
+        How far the objective may be from its least, in nats per parameter.
+    """
+    if subsets is None:
+        is_slice = model.operator.geometry.scanner.rings == 1
+        subsets = 1 if is_slice else default_subsets(model.operator.shape[0])
+    if iterations is None:
+        iterations = MOST_PASSES if subsets == 1 else MOST_SUBSET_PASSES
+    check_iterations(iterations)
+    theta = np.maximum(prior.start if start is None else start, 0, dtype=np.float32)
+    if subsets == 1:
+        progress, lag = _quasi_newton(model, prior, theta), 5
+    else:
+        progress, lag = _variance_reduced(model, prior, theta, subsets, iterations), 1
+    tolerance = tolerance or (TOLERANCE if subsets == 1 else _SUBSET_TOLERANCE)
+    passes, values, converged = [0.0], [], True
+    with task("Finding the posterior's mode") as advance:
+        for done, value, theta in progress:
+            advance(done - passes[-1])
+            passes.append(done)
+            values.append(value)
+            converged = has_settled(values, len(theta), tolerance, lag)
+            if converged or done >= iterations:
+                break
+        else:
+            converged = True
+    warning = f"The MAP image had not converged after {iterations} iterations: give more."
+    warnings = () if converged else (warning,)
+    history = np.array(passes[1:]), np.array(values)
+    return Estimate(prior.image(theta), theta, *history, converged, warnings)
+
+
+def _quasi_newton(model: CountModel, prior: Penalty, theta: Floats) -> Progress:
+    """Limited-memory BFGS among the parameters that are free, with steps bent at the bound."""
+    point = Point.at(model, prior, theta)
+    pairs: deque[tuple[Floats, Floats]] = deque(maxlen=_PAIRS)
+    failures = 0
+    yield 0, point.value, point.theta
+    for done in count():
+        if done % _REFRESH == 0 or failures:
+            scale = prior.preconditioner(point.theta, em_curvature(model, prior, point.theta))
+        step = _newton_step(point, pairs, scale) * np.float32(0.1 ** max(failures - 1, 0))
+        found = search(model, prior, point, step)
+        if found is None or not found[0].value < point.value:
+            pairs.clear()
+            if (failures := failures + 1) > 3:
+                return
+            continue
+        pairs.append((found[0].theta - point.theta, found[0].gradient - point.gradient))
+        point, failures = found[0], 0
+        yield done + 1, point.value, point.theta
+
+
+def _newton_step(
+    point: Point, pairs: deque[tuple[Floats, Floats]], scale: Preconditioner
+) -> Floats:
+    """The two-loop recursion (Nocedal 1980), on the free parameters."""
+    free = point.is_free
+    step, used = -free * point.gradient, []
+    for move, change in reversed(pairs):
+        change = free * change
+        if (curvature := dot(move, change)) > 0:
+            share = dot(move, step) / curvature
+            step -= np.float32(share) * change
+            used.append((move, change, curvature, share))
+    step = free * scale(step)
+    if used:
+        _, change, curvature, _ = used[0]
+        step *= np.float32(curvature / dot(change, scale(change)))
+    for move, change, curvature, share in reversed(used):
+        step += np.float32(share - dot(change, step) / curvature) * move
+    return free * step
+
+
+def _variance_reduced(
+    model: CountModel, prior: Penalty, theta: Floats, subsets: int, passes: int
+) -> Progress:
+    """Preconditioned SVRG (Johnson and Zhang 2013; for PET, Ehrhardt, Kereta and Schramm 2025).
+
+    A subset's gradient, less its own at the last snapshot, updates the snapshot's full gradient.
+    The noise so vanishes at the mode. A snapshot that is no better than the last is undone, and
+    the steps are halved.
+    """
+    parts, stride = model.subsets(subsets), _spreading_stride(subsets)
+    stored = np.empty((subsets, len(theta)), np.float32)
+    best, best_value, length, done, part = theta, math.inf, 1.0, 0.0, 0
+    while length > 1e-3:
+        image, value = prior.image(theta), prior.value_and_gradient(theta)[0]
+        for index, subset in enumerate(parts):
+            term, gradient = subset.value_and_gradient(image)
+            value, stored[index] = value + term, prior.pull_back(gradient)
+        if not value < best_value:
+            theta, length, done = best, length / 2, done + 1
+            if done >= passes:
+                yield done, best_value, best
+            best_value = math.inf
+            continue
+        best, best_value = theta, value
+        yield done, value, theta
+        full = stored.sum(axis=0)
+        scale = prior.preconditioner(theta, em_curvature(model, prior, theta))
+        epochs = min(_EPOCHS_PER_SNAPSHOT, max(passes - done - 1, 0))
+        for update in range(int(epochs * subsets) + 1):
+            gradient = full + prior.value_and_gradient(theta)[1]
+            if update:
+                part = (part + stride) % subsets
+                fresh = prior.pull_back(parts[part].gradient(prior.image(theta)))
+                gradient += np.float32(subsets) * (fresh - stored[part])
+            free = (theta > 0) | (gradient < 0)
+            theta = np.maximum(theta - np.float32(length) * scale(free * gradient), 0)
+        done += 1 + epochs
+
+
+def _spreading_stride(subsets: int) -> int:
+    """A step through the subsets that visits them all, each far in angle from the last few."""
+    strides = [stride for stride in range(1, subsets) if math.gcd(stride, subsets) == 1]
+    return min(strides, key=lambda stride: abs(stride / subsets - 0.382))
