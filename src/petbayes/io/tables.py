@@ -267,7 +267,8 @@ def _find_header(rows: list[Row], keys: set[str]) -> int | None:
 
 
 def _is_unit_row(cells: list[str]) -> bool:
-    units = [cell.strip("[]()") for cell in cells]
-    return not any(map(numerals.is_number, cells)) and any(
-        is_time_unit(unit) or is_activity_unit(unit) for unit in units
-    )
+    """Whether units are half of a row without numbers, and one of them is more than a letter."""
+    units = [cell.strip("[]()") for cell in cells if cell]
+    known = [unit for unit in units if is_time_unit(unit) or is_activity_unit(unit)]
+    plain = any(len(unit) > 1 for unit in known) or len(known) == len(units)
+    return plain and 2 * len(known) >= len(units) and not any(map(numerals.is_number, cells))

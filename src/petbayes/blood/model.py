@@ -1,0 +1,328 @@
+"""Blood samples to the input function: plasma × parent fraction, and whole blood."""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from petbayes.blood import fractions
+from petbayes.blood.activity import TAIL_MODEL, fit_tail, through_samples, time_grid
+from petbayes.blood.samples import Points, arrival, breaks, from_injection, joined, merge, near
+from petbayes.core.arrays import Bools, Floats
+from petbayes.core.blood import ACTIVITIES, BloodSamples, Quantity, Series
+from petbayes.core.errors import InputError, blame
+from petbayes.core.frames import Frames
+from petbayes.core.inputs import PlasmaInput
+from petbayes.core.units import ACTIVITY_UNIT
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MARGIN = 120.0
+"""Seconds by which the input outlasts the scan, so that a delay can shift it."""
+_WARN_BELOW, _REFUSE_BELOW = 0.8, 0.1
+"""The share of the scan that the samples must reach."""
+_LATEST_START = 600.0
+_LONGEST_RISE = 60.0
+_POSSIBLE_RATIO = (0.02, 50.0)
+
+Marked = tuple[Series, Bools]
+"""A series, and which of its samples were used."""
+
+
+@dataclass(frozen=True, eq=False)
+class BloodFit:
+    """The input function and how it came about.
+
+    Attributes
+    ----------
+    curves
+        Each modelled quantity at the times of `input`.
+    summary
+        The models that were chosen.
+    """
+
+    input: PlasmaInput
+    curves: dict[Quantity, Floats]
+    samples: tuple[Marked, ...]
+    summary: dict[str, Any] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+    def tables(self) -> "dict[str, pd.DataFrame]":
+        """`input` is a BIDS blood table with its sidecar; the other two are for plots."""
+        import pandas as pd
+
+        time = self.input.time
+        columns = {
+            "plasma_radioactivity": self.curves["plasma"],
+            "metabolite_parent_fraction": self.curves["parent_fraction"],
+            "whole_blood_radioactivity": self.input.whole_blood,
+            "AIF": self.input.parent_plasma,
+        }
+        used = pd.DataFrame({"time": time, **columns})
+        used.attrs["sidecar"] = blood_sidecar(list(columns), DispersionCorrected=True)
+        samples = [
+            {"quantity": s.quantity, "recording": s.recording, "time": s.time, "value": s.values}
+            | {"used": kept}
+            for s, kept in self.samples
+        ]
+        fits = [{"quantity": name, "time": time, "value": y} for name, y in self.curves.items()]
+        return {
+            "input": used,
+            "blood_samples": pd.concat(map(pd.DataFrame, samples), ignore_index=True),
+            "blood_fits": pd.concat(map(pd.DataFrame, fits), ignore_index=True),
+        }
+
+
+def blood_sidecar(columns: list[str], **more: Any) -> dict[str, Any]:
+    """The sidecar of a blood table in our units. `InjectionStart` puts it on our clock."""
+    parent = "metabolite_parent_fraction"
+    metabolites = {"MetaboliteMethod": "n/a", "MetaboliteRecoveryCorrectionApplied": False}
+    return {
+        "PlasmaAvail": "plasma_radioactivity" in columns,
+        "WholeBloodAvail": "whole_blood_radioactivity" in columns,
+        "MetaboliteAvail": parent in columns,
+        **(metabolites if parent in columns else {}),
+        "DispersionCorrected": False,
+        "InjectionStart": 0.0,
+        "time": {"Description": "Time since injection", "Units": "s"},
+        **{name: {"Units": "unitless" if name == parent else ACTIVITY_UNIT} for name in columns},
+        **more,
+    }
+
+
+def fit_blood(samples: BloodSamples, frames: Frames) -> BloodFit:
+    """Model the input from the injection until `MARGIN` after the last frame."""
+    with blame(samples.files[0] if samples.files else "--blood"):
+        fit = (_as_it_stands if samples.finished else _modelled)(samples.series, frames.end[-1])
+    return replace(fit, warnings=(*samples.warnings, *fit.warnings))
+
+
+def _as_it_stands(series: tuple[Series, ...], end: float) -> BloodFit:
+    """A finished input keeps its values, and gets a tail if it ends before the scan."""
+    given = {one.quantity: one for one in series}
+    parent = given["parent_plasma"]
+    warnings = _check_reach(parent, end)
+    last = parent.time[-1]
+    beyond = time_grid(np.zeros(0), end + MARGIN) if last < end else np.zeros(0)
+    time = np.concatenate([[0.0] * int(parent.time[0] > 0), parent.time, beyond[beyond > last]])
+
+    def extended(one: Series) -> Floats:
+        values = np.interp(time, one.time, one.values, left=0)
+        if last < end:
+            values[time > last] = fit_tail(one.time, one.values)(time[time > last])
+        return values
+
+    aif, plasma = extended(parent), extended(given.get("plasma", parent))
+    whole_blood = extended(given["whole_blood"]) if "whole_blood" in given else plasma
+    if stated := given.get("parent_fraction"):
+        fraction = np.interp(time, stated.time, stated.values)
+    else:
+        fraction = np.divide(aif, plasma, out=np.ones_like(aif), where=plasma > 0)
+    return BloodFit(
+        PlasmaInput(time, aif, whole_blood),
+        {"plasma": plasma, "whole_blood": whole_blood, "parent_fraction": fraction},
+        tuple((one, np.ones(len(one.time), bool)) for one in series),
+        {"parent_fraction_model": "as given"},
+        tuple(warnings),
+    )
+
+
+def _modelled(series: tuple[Series, ...], end: float) -> BloodFit:
+    corrected = any(one.quantity == "parent_plasma" for one in series)
+    marked, warnings = _screened(_as_plasma(series) if corrected else series)
+    kept: dict[Quantity, list[Series]] = {}
+    for one, used in marked:
+        if used.any():
+            kept.setdefault(one.quantity, []).append(one.where(used))
+
+    points = {}
+    for quantity in ("plasma", "whole_blood"):
+        if quantity in kept:
+            points[quantity], notes = merge(kept[quantity])
+            warnings += notes
+    ratio, ratio_samples = _ratio(kept)
+    plasma, blood = _completed(points.get("plasma"), points.get("whole_blood"), ratio)
+    warnings += _check_reach(plasma, end) + _check_rise(plasma)
+    plasma, blood = from_injection(plasma), from_injection(blood)
+
+    parent, notes = _parent_fraction(kept.get("parent_fraction", []), end, corrected)
+    time = time_grid(np.union1d(plasma.time, blood.time), end + MARGIN)
+    curves: dict[Quantity, Floats] = {
+        "plasma": through_samples(plasma.time, plasma.values)(time),
+        "whole_blood": through_samples(blood.time, blood.values)(time),
+        "parent_fraction": parent.curve(time),
+    }
+    summary: dict[str, Any] = {"parent_fraction_model": parent.name, "tail_model": TAIL_MODEL}
+    if ratio:
+        curves["plasma_to_blood"] = ratio.curve(time)
+        summary["plasma_to_blood_model"] = ratio.name
+    summary |= {"last_sample": plasma.time[-1], "dispersion": max(s.dispersion for s in series)}
+    return BloodFit(
+        PlasmaInput(time, curves["plasma"] * curves["parent_fraction"], curves["whole_blood"]),
+        curves,
+        (*(pair for pair in marked if pair[0].quantity != "plasma_to_blood"), *ratio_samples),
+        summary,
+        (*warnings, *notes),
+    )
+
+
+def _as_plasma(series: tuple[Series, ...]) -> tuple[Series, ...]:
+    """Metabolite-corrected plasma takes the place of plasma and its parent fraction."""
+    return tuple(
+        replace(one, quantity="plasma") if one.quantity == "parent_plasma" else one
+        for one in series
+        if one.quantity in ("parent_plasma", "whole_blood")
+    )
+
+
+def _screened(series: tuple[Series, ...]) -> tuple[list[Marked], list[str]]:
+    """Mark the samples to use. One that breaks all the activities of its time has a wrong time."""
+    activities: list[Marked] = []
+    bad = np.zeros(0)
+    for one in sorted(series, key=lambda one: one.quantity):
+        if one.quantity in ACTIVITIES:
+            broken = breaks(one, doubted=bad)
+            activities.append((one, ~broken))
+            bad = np.union1d(bad, one.time[broken])
+    good = np.unique(np.concatenate([[], *(one.time[used] for one, used in activities)]))
+    mistimed = bad[~near(bad, good)]
+    # A fraction at time 0 is a placeholder, since the blood holds no tracer yet.
+    others = [
+        (one, (one.time > 0) & ~near(one.time, mistimed))
+        for one in series
+        if one.quantity not in ACTIVITIES
+    ]
+    warnings = []
+    for time in bad:
+        names = sorted({one.quantity for one, used in activities if time in one.time[~used]})
+        warnings.append(
+            f"The {' and '.join(names).replace('_', ' ')} sample at {time:g} s breaks the curve "
+            "and was left out: check its time and its value."
+        )
+    return activities + others, warnings
+
+
+def _pooled(recordings: list[Series]) -> Points:
+    return joined(*(Points(s.time, s.values, np.zeros(len(s.time), bool)) for s in recordings))
+
+
+def _ratio(kept: dict[Quantity, list[Series]]) -> tuple[fractions.Model | None, list[Marked]]:
+    """From stated ratios, else from samples in which both activities were counted."""
+    stated = kept.get("plasma_to_blood", [])
+    for plasma in [] if stated else kept.get("plasma", []):
+        for blood in kept.get("whole_blood", []):
+            if blood.recording == plasma.recording:
+                time, p, b = np.intersect1d(plasma.time, blood.time, return_indices=True)
+                top, bottom = plasma.values[p], blood.values[b]
+                clear = (top > 0) & (bottom > 0.01 * bottom.max(initial=0)) & (time > 0)
+                ratios = top[clear] / bottom[clear]
+                stated.append(Series("plasma_to_blood", plasma.recording, time[clear], ratios))
+    if not sum(len(one.time) for one in stated):
+        return None, []
+    pooled = _pooled(stated)
+    if not _POSSIBLE_RATIO[0] < (typical := np.median(pooled.values)) < _POSSIBLE_RATIO[1]:
+        raise InputError(
+            f"Plasma holds {typical:.3g} times the activity of whole blood.",
+            "Check the unit of each.",
+        )
+    pooled = pooled.where(pooled.values > 0)
+    model, used = fractions.fit_ratio(pooled.time, pooled.values)
+    return model, [(one, np.isin(one.time, pooled.time[used])) for one in stated]
+
+
+def _completed(
+    plasma: Points | None, blood: Points | None, ratio: fractions.Model | None
+) -> tuple[Points, Points]:
+    """Plasma and whole blood, each filled in through the ratio where only the other is known."""
+    if plasma is None:
+        if blood is None or ratio is None:
+            raise InputError(
+                "There are no plasma samples, and no plasma-to-blood ratio to derive them from.",
+                "Give the manual samples too. For water, give whole blood as the plasma.",
+            )
+        return replace(blood, values=blood.values * ratio.curve(blood.time)), blood
+    if blood is None:
+        return plasma, plasma
+    if ratio is None:  # no sample has both, so compare the curves
+        inside = (plasma.time >= blood.time[0]) & (plasma.time <= blood.time[-1])
+        between = np.interp(plasma.time, blood.time, blood.values)
+        if not (inside := inside & (between > 0) & (plasma.values > 0)).any():
+            raise InputError(
+                "Plasma and whole blood were never sampled over the same period.",
+                "Give samples in which both were counted, or their ratio.",
+            )
+        ratio = fractions.constant(float(np.median(plasma.values[inside] / between[inside])))
+    return (
+        _filled(plasma, replace(blood, values=blood.values * ratio.curve(blood.time))),
+        _filled(blood, replace(plasma, values=plasma.values / ratio.curve(plasma.time))),
+    )
+
+
+def _filled(own: Points, derived: Points) -> Points:
+    """Measured samples win, except where an autosampler recorded only the other activity."""
+    derived = derived.where(~own.covers(derived.time))
+    own = own.where(own.continuous | ~derived.covers(own.time))
+    return joined(own, derived.where(~near(derived.time, own.time)))
+
+
+def _parent_fraction(
+    recordings: list[Series], end: float, corrected: bool
+) -> tuple[fractions.Model, list[str]]:
+    if corrected:
+        return fractions.constant(1.0, "as given"), []
+    if not recordings:
+        return fractions.constant(1.0, "none"), [
+            "The blood has no parent fraction, so its plasma was taken to hold no metabolites."
+        ]
+    pooled = _pooled(recordings)
+    model = fractions.fit_parent_fraction(pooled.time, pooled.values)
+    if model.name == "constant":
+        return model, []
+    if len(pooled.time) < 3:
+        return model, ["The parent fraction rests on fewer than three samples."]
+    if pooled.time[-1] < 0.5 * end:
+        return model, [
+            f"The parent fraction was measured until {pooled.time[-1] / 60:.0f} min of "
+            f"{end / 60:.0f}, and extrapolated from there."
+        ]
+    return model, []
+
+
+def _check_reach(plasma: Points | Series, end: float) -> list[str]:
+    after = plasma.values[plasma.time > 0]
+    if len(after) < 3 or after.max() <= 0:
+        raise InputError(
+            "The blood has no activity, or fewer than three samples, after the injection.",
+            "Check the file, and that its times and InjectionStart count from the same zero.",
+        )
+    first, last = plasma.time[0], plasma.time[-1]
+    if last < _REFUSE_BELOW * end:
+        raise InputError(
+            f"The blood ends at {last:g} s, and the scan at {end:g} s.",
+            "Give the late samples too, and check that the times are not in minutes.",
+        )
+    if first > _LATEST_START:
+        raise InputError(
+            f"The blood starts {first:g} s after the injection, so the peak is missing.",
+            "Give the early samples too, and check the unit and the zero of the times.",
+        )
+    if last >= _WARN_BELOW * end:
+        return []
+    return [
+        f"The blood ends at {last / 60:.0f} min and the scan at {end / 60:.0f} min. The rest of "
+        "the input was extrapolated by a fitted tail, so the results are less certain than their "
+        "intervals say."
+    ]
+
+
+def _check_rise(plasma: Points) -> list[str]:
+    first = arrival(plasma.values)
+    time, before = plasma.time[first], plasma.time[first - 1] if first else 0.0
+    on_the_peak = first == 0 and time > 20 and plasma.values[0] > 0.5 * plasma.values.max()
+    if not on_the_peak and time - before <= _LONGEST_RISE:
+        return []
+    return [
+        f"No blood was sampled between {before:g} s and {time:g} s, while the tracer arrived. The "
+        "rise was drawn as a straight line, and the peak may be missing."
+    ]

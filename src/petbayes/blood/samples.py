@@ -1,0 +1,169 @@
+"""From recordings of an activity to one series: cleaned, corrected and merged."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from petbayes.core.arrays import Bools, Floats
+from petbayes.core.blood import Series
+from petbayes.core.errors import InputError
+
+_CONTINUOUS_STEP = 5.0
+_CONTINUOUS_COUNT = 20
+"""So many samples, at most so many seconds apart, come from an autosampler."""
+
+_BREAK = np.log(1.25)
+_MAX_BREAKS = 3
+
+_BOLUS_PASSED, _SETTLED = 120.0, 240.0
+"""Seconds after the tracer arrives. Once settled, a few seconds' error in timing do not matter."""
+_TRUSTED_GAIN = (0.9, 1.5)
+"""An autosampler's reading over the manual one. Tracer that sticks to its tube makes it high."""
+_NOTED_GAIN = 1.25
+_IMPOSSIBLE_GAIN = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Samples of one activity in order of time, and which of them an autosampler took."""
+
+    time: Floats
+    values: Floats
+    continuous: Bools
+
+    def where(self, keep: Bools) -> "Points":
+        """The samples in `keep`."""
+        return Points(self.time[keep], self.values[keep], self.continuous[keep])
+
+    def covers(self, time: Floats) -> Bools:
+        """Whether the autosampler was running at each time."""
+        return near(time, self.time[self.continuous], _CONTINUOUS_STEP)
+
+
+def near(time: Floats, others: Floats, seconds: float = 0.5) -> Bools:
+    """Whether each time lies within `seconds` of one of the sorted `others`."""
+    first = np.searchsorted(others, time - seconds)
+    return np.searchsorted(others, time + seconds, side="right") > first
+
+
+def joined(*parts: Points) -> Points:
+    """All the samples in order, with those of one time averaged."""
+    time, index = np.unique(np.concatenate([part.time for part in parts]), return_inverse=True)
+    values = np.bincount(index, np.concatenate([part.values for part in parts]))
+    continuous = np.bincount(index, np.concatenate([part.continuous for part in parts])) > 0
+    return Points(time, values / np.bincount(index), continuous)
+
+
+def arrival(values: Floats) -> int:
+    """The first sample above a tenth of the peak."""
+    return int(np.argmax(values > 0.1 * values.max()))
+
+
+def is_continuous(series: Series) -> Bools:
+    """Which samples an autosampler took. PMOD keeps both kinds in one file."""
+    if "auto" in series.recording.lower():
+        return np.ones(len(series.time), bool)
+    close = np.diff(series.time) <= _CONTINUOUS_STEP
+    dense = np.append(close, False) | np.append(False, close)
+    return dense & (dense.sum() >= _CONTINUOUS_COUNT)
+
+
+def breaks(series: Series, doubted: Floats) -> Bools:
+    """Which manual samples break a curve that rises once and falls once.
+
+    A sample does when it lies above both its neighbours, or below both, by 25% and by five times
+    the noise. Of two that contradict each other, the one at a `doubted` time goes, and else the one
+    further from its neighbours' line in ln activity over ln time.
+    """
+    broken = np.zeros(len(series.time), bool)
+    index = np.flatnonzero(~is_continuous(series) & (series.time > 0))
+    late = series.values[index[len(index) * 2 // 3 :]]
+    if len(index) < 6 or np.median(late) <= 0:
+        return broken
+    level = np.log(np.maximum(series.values, np.median(late) / 4))
+    for _ in range(_MAX_BREAKS):
+        time, height = series.time[index], level[index]
+        before, after = np.append(-np.inf, height[:-1]), np.append(height[1:], -np.inf)
+        excess = np.maximum(height - np.maximum(before, after), np.minimum(before, after) - height)
+        peak = height.argmax()
+        if time[peak] < _SETTLED and after[peak] > height[peak] - np.log(10):
+            excess[peak] = 0  # it is the bolus
+        else:
+            excess[peak] -= height[peak] - np.delete(height, peak).max()
+        share = np.log(time[1:-1] / time[:-2]) / np.log(time[2:] / time[:-2])
+        off_line = np.abs(height[1:-1] - (1 - share) * height[:-2] - share * height[2:])
+        noise = np.median(off_line[len(off_line) * 2 // 3 :])
+        suspect = excess > max(_BREAK, 5 * noise)
+        if not suspect.any():
+            break
+        distance = np.concatenate([excess[:1], off_line, excess[-1:]])
+        worst = np.where(suspect, distance + 100 * near(time, doubted), -1).argmax()
+        broken[index[worst]] = True
+        index = np.delete(index, worst)
+    return broken
+
+
+def undispersed(series: Series) -> Series:
+    """Undo a tube's exponential dispersion: c = m + τ·dm/dt.
+
+    The slope is taken over a span that widens with time, as the curve slows and the noise grows.
+    """
+    if not series.dispersion or len(series.time) < 2:
+        return series
+    time, measured = series.time, series.values
+    reach = np.maximum(np.diff(time).min(), 0.02 * time)
+    early, late = np.maximum(time - reach, time[0]), np.minimum(time + reach, time[-1])
+    slope = (np.interp(late, time, measured) - np.interp(early, time, measured)) / (late - early)
+    return replace(series, values=measured + series.dispersion * slope, dispersion=0.0)
+
+
+def merge(recordings: list[Series]) -> tuple[Points, list[str]]:
+    """One series from the recordings of one activity, and warnings.
+
+    While an autosampler runs it gives the curve's shape. Manual samples are counted in a
+    calibrated well counter, so once the curve has settled it is drawn through them.
+    """
+    parts = [Points(s.time, undispersed(s).values, is_continuous(s)) for s in recordings]
+    automatic = joined(*(part.where(part.continuous) for part in parts))
+    manual = joined(*(part.where(~part.continuous) for part in parts))
+    if not len(automatic.time):
+        return manual, []
+    covered = automatic.covers(manual.time)
+    automatic, warnings = _calibrated(automatic, manual.where(covered))
+    return joined(automatic, manual.where(~covered)), warnings
+
+
+def _calibrated(automatic: Points, manual: Points) -> tuple[Points, list[str]]:
+    arrived = automatic.time[arrival(automatic.values)]
+    manual = manual.where((manual.time >= arrived + _SETTLED) & (manual.values > 0))
+    readings = np.array(
+        [np.median(automatic.values[np.abs(automatic.time - t) <= 15]) for t in manual.time]
+    )
+    time, gains = manual.time[readings > 0], (readings / manual.values)[readings > 0]
+    if not len(gains):
+        return automatic, []
+    gain = float(np.median(gains[:3]))
+    reads = f"The autosampler reads {gain:.3g} times the manual samples"
+    if not 1 / _IMPOSSIBLE_GAIN < gain < _IMPOSSIBLE_GAIN:
+        raise InputError(f"{reads}.", "Check the unit of each recording.")
+    at_peak, warnings = 1.0, []
+    if not _TRUSTED_GAIN[0] <= gain <= _TRUSTED_GAIN[1]:
+        at_peak, warnings = gain, [f"{reads}, and was scaled to them."]
+    elif gain > _NOTED_GAIN:
+        warnings = [
+            f"{reads} after the peak, as when tracer sticks to its tube. Its peak was kept: "
+            "check its calibration."
+        ]
+    course = np.interp(automatic.time, [arrived + _BOLUS_PASSED, *time], [at_peak, *gains])
+    return replace(automatic, values=automatic.values / course), warnings
+
+
+def from_injection(points: Points) -> Points:
+    """The series from time 0, and without the noise before the tracer arrives."""
+    values = points.values.copy()
+    if (empty := np.flatnonzero(values[: arrival(values)] <= 0)).size:
+        values[: empty[-1] + 1] = 0
+    points = replace(points, values=values).where(points.time >= 0)
+    if points.time[0] == 0:
+        return points
+    return joined(Points(np.zeros(1), np.zeros(1), np.zeros(1, bool)), points)

@@ -1,0 +1,54 @@
+"""Blood samples as they were measured."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from petbayes.core.arrays import Bools, Floats
+
+Quantity = Literal["plasma", "whole_blood", "parent_plasma", "parent_fraction", "plasma_to_blood"]
+
+ACTIVITIES: tuple[Quantity, ...] = ("plasma", "whole_blood", "parent_plasma")
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One quantity from one recording.
+
+    Attributes
+    ----------
+    recording
+        `manual`, `autosampler` or whatever its file calls it.
+    time
+        (samples,) seconds since injection, strictly increasing.
+    values
+        (samples,) Bq/mL decay-corrected to injection, or a ratio.
+    dispersion
+        The time constant, in seconds, of dispersion that is still to be corrected.
+    """
+
+    quantity: Quantity
+    recording: str
+    time: Floats
+    values: Floats
+    dispersion: float = 0.0
+
+    def where(self, keep: Bools) -> "Series":
+        """The samples in `keep`."""
+        return replace(self, time=self.time[keep], values=self.values[keep])
+
+
+@dataclass(frozen=True, eq=False)
+class BloodSamples:
+    """All the blood of one scan.
+
+    Attributes
+    ----------
+    finished
+        The series are an input function that was modelled already, and is used as it stands.
+    """
+
+    series: tuple[Series, ...]
+    finished: bool = False
+    files: tuple[Path, ...] = ()
+    warnings: tuple[str, ...] = ()
