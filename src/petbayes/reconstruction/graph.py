@@ -1,0 +1,196 @@
+"""Neighbours on a lattice, and the energy of the differences between them.
+
+    V(r) = Σ_pairs w·s_j·s_l·φ(r_j, r_l) + ½·Σ_j t·s_j²·r_j²
+
+The sum runs once over each linked pair among 8 neighbours in a plane and 26 in a volume, with
+w = the least spacing over the distance. φ is ½(a − b)², or the relative difference
+(a − b)²/(a + b + γ|a − b| + ε) of Nuyts et al. (2002).
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from petbayes.core.arrays import Bools, Floats, Ints
+from petbayes.core.jit import kernel
+from petbayes.core.lanes import load, store, zero
+from petbayes.core.threads import blocks, map_threads
+
+_GAMMA = 2.0
+_BLOCK = 65536
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes on a lattice. Links are bits, so that millions of voxels take little memory.
+
+    Attributes
+    ----------
+    nodes
+        The node at each place of the flat, padded lattice, or −1.
+    places
+        (n,) the place of each node.
+    steps, weights
+        (directions,) from a place to its neighbour, and w. Direction −1 − d is the reverse of d.
+    links
+        (n,) bit d is set where the node is linked in direction d.
+    scale
+        (n,) s.
+    tether
+        t.
+    epsilon
+        ε for the relative difference, or 0 for the quadratic φ.
+    """
+
+    nodes: Ints
+    places: Ints
+    steps: Ints
+    weights: Floats
+    links: Ints
+    scale: Floats
+    tether: float = 0.0
+    epsilon: float = 0.0
+
+    @classmethod
+    def on(cls, mask: Bools, spacing: Floats, *, linked: bool = True) -> "Graph":
+        """The true places of `mask` (..., i, j, k), in C order. Leading axes are not linked."""
+        reach = [int(size > 1) for size in mask.shape[-3:]]
+        padded = np.pad(mask, [(0, 0)] * (mask.ndim - 3) + [(r, r) for r in reach])
+        places = np.flatnonzero(padded)
+        nodes = np.full(padded.size, -1, np.int32)
+        nodes[places] = np.arange(len(places))
+        moves = np.array(list(itertools.product(*(range(-r, r + 1) for r in reach))))
+        moves = moves[moves.any(axis=1) & linked]
+        steps = moves @ [padded.shape[-2] * padded.shape[-1], padded.shape[-1], 1]
+        distances = np.linalg.norm(moves * spacing, axis=1)
+        weights = (distances.min(initial=np.inf) / distances).astype(np.float32)
+        links = np.zeros(len(places), np.int32)
+        for direction, step in enumerate(steps):
+            links |= padded.ravel()[places + step].astype(np.int32) << direction
+        return cls(nodes, places, steps, weights, links, np.ones(len(places), np.float32))
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def pairs(self) -> Iterator[tuple[int, Ints, Ints]]:
+        """Each direction of half of them, and the nodes at both ends of its links."""
+        for direction in range(len(self.steps) // 2):
+            first = np.flatnonzero(self.links & (1 << direction))
+            yield direction, first, self.nodes[self.places[first] + self.steps[direction]]
+
+    def keeping(self, keep: Callable[[int, Ints, Ints], Bools]) -> "Graph":
+        """Only the links for which `keep` holds, given what `pairs` yields."""
+        links = np.zeros_like(self.links)
+        for direction, first, second in self.pairs():
+            kept = keep(direction, first, second)
+            links[first[kept]] |= 1 << direction
+            links[second[kept]] |= 1 << (len(self.steps) - 1 - direction)
+        return replace(self, links=links)
+
+    def scaled(self, factor: Floats | float) -> "Graph":
+        """With s multiplied by `factor`."""
+        return replace(self, scale=(self.scale * factor).astype(np.float32))
+
+    def quadratic_near(self, values: Floats) -> "Graph":
+        """The quadratic energy that matches this one for small differences around `values`."""
+        if not self.epsilon:
+            return self
+        return replace(self.scaled((values + self.epsilon / 2) ** -0.5), epsilon=0.0)
+
+    def evaluate(self, values: Floats, energy: Floats, gradient: Floats) -> None:
+        """Write each node's share of V, and ∂V/∂r. All are float32, and (n,) or (n, 16)."""
+        layout = self.nodes, self.places, self.steps, self.weights, self.links, self.scale
+        form = np.float32(self.tether), np.float32(self.epsilon)
+        map_threads(
+            lambda part: _evaluate(*layout, *form, part.start, part.stop, values, energy, gradient),
+            blocks(len(self), _BLOCK),
+        )
+
+    def diagonal(self) -> Floats:
+        """(n,) the diagonal of a quadratic energy's Hessian."""
+        result = np.empty(len(self), np.float32)
+        layout = self.nodes, self.places, self.steps, self.weights, self.links, self.scale
+        _sum_weights(*layout, result)
+        return self.scale * (result + np.float32(self.tether) * self.scale)
+
+    def hessian(self) -> sparse.csr_array:
+        """(n, n) the Hessian of a quadratic energy."""
+        result = sparse.csr_array(sparse.diags_array(self.diagonal().astype(float)))
+        for direction, first, second in self.pairs():
+            weights = self.weights[direction] * self.scale[first] * self.scale[second]
+            half = sparse.csr_array((weights, (first, second)), shape=result.shape)
+            result = result - half - half.T
+        return result
+
+    def noise(self, rng: np.random.Generator) -> Floats:
+        """(n,) a Gaussian draw whose covariance is a quadratic energy's Hessian."""
+        result = self.scale * self.tether**0.5 * rng.standard_normal(len(self), np.float32)
+        for direction, first, second in self.pairs():
+            spread = np.sqrt(self.weights[direction] * self.scale[first] * self.scale[second])
+            draw = spread * rng.standard_normal(len(first), np.float32)
+            result[first] += draw
+            result[second] -= draw
+        return result
+
+    def roots(self) -> Ints:
+        """One node of each connected part whose common level costs no energy."""
+        from scipy.sparse.csgraph import connected_components
+
+        if self.tether or not len(self):
+            return np.zeros(0, int)
+        matrix = self.hessian()
+        matrix.eliminate_zeros()
+        return np.unique(connected_components(matrix, directed=False)[1], return_index=True)[1]
+
+
+@kernel
+def _evaluate(
+    nodes: Ints,
+    places: Ints,
+    steps: Ints,
+    weights: Floats,
+    links: Ints,
+    scale: Floats,
+    tether: float,
+    epsilon: float,
+    start: int,
+    stop: int,
+    values: Floats,
+    energy: Floats,
+    gradient: Floats,
+) -> None:
+    half, gamma = np.float32(0.5), np.float32(_GAMMA)
+    for node in range(start, stop):
+        own = load(values, node)
+        total, slope = zero(values), zero(values)
+        for direction in range(len(steps)):
+            if links[node] >> direction & 1:
+                neighbour = nodes[np.uint64(places[node] + steps[direction])]
+                weight = weights[direction] * scale[np.uint32(neighbour)]
+                other = load(values, neighbour)
+                gap = own - other
+                if epsilon > 0:
+                    ratio = gap / (own + other + gamma * abs(gap) + epsilon)
+                    total += weight * ratio * gap
+                    slope += weight * ratio * (np.float32(2) - ratio - gamma * abs(ratio))
+                else:
+                    total += weight * half * gap * gap
+                    slope += weight * gap
+        pull = tether * scale[node] * own
+        store(energy, node, half * scale[node] * (total + pull * own))
+        store(gradient, node, scale[node] * (slope + pull))
+
+
+@kernel
+def _sum_weights(
+    nodes: Ints, places: Ints, steps: Ints, weights: Floats, links: Ints, scale: Floats, out: Floats
+) -> None:
+    for node in range(len(out)):
+        total = 0.0
+        for direction in range(len(steps)):
+            if links[node] >> direction & 1:
+                total += weights[direction] * scale[nodes[places[node] + steps[direction]]]
+        out[node] = total

@@ -1,0 +1,114 @@
+"""The priors by name, each set up for one scan."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from petbayes.core.arrays import Bools, Floats
+from petbayes.core.errors import InputError, choose
+from petbayes.reconstruction import tissue_priors, voxel_priors
+from petbayes.reconstruction.evidence import Pilot, choose_betas
+from petbayes.reconstruction.graph import Graph
+from petbayes.reconstruction.likelihood import CountModel
+from petbayes.reconstruction.tissue_levels import find_tissues
+from petbayes.reconstruction.tissue_priors import TissuePrior
+from petbayes.reconstruction.voxel_priors import VoxelPrior
+from petbayes.spatial.fractions import Fractions
+
+ScanPrior = TissuePrior | VoxelPrior
+
+
+@dataclass(frozen=True, eq=False)
+class _Given:
+    pilot: Pilot
+    fractions: Fractions | None
+    anatomy: Floats | None
+    kappa: Floats | None
+    beta: float | None
+
+    def labels(self) -> Fractions:
+        if self.fractions is None:
+            raise InputError(
+                "This prior needs the tissues.", "Give --labels or --fractions.", "--prior"
+            )
+        return self.fractions
+
+    def image(self) -> Floats:
+        if self.anatomy is None:
+            raise InputError("This prior needs an MR image.", "Give --anatomy.", "--prior")
+        return self.anatomy
+
+    def on_voxels(self, shape: Callable[[Graph, Bools], Graph]) -> VoxelPrior:
+        def weighted(graph: Graph, mask: Bools) -> Graph:
+            return shape(graph, mask).scaled(1.0 if self.kappa is None else self.kappa[mask])
+
+        return voxel_priors.voxel_prior(self.pilot, weighted, merge_air=self.beta is None)
+
+    def on_tissues(self, build: Callable[..., TissuePrior]) -> TissuePrior:
+        for option, value in (("--kappa", self.kappa), ("--beta", self.beta)):
+            if value is not None:
+                raise InputError(
+                    "This prior learns a strength for each tissue from the counts.",
+                    "Leave the option out, or choose quadratic, rdp, bowsher or membrane-paper.",
+                    option,
+                )
+        return build(find_tissues(self.labels(), self.pilot))
+
+
+PRIORS: dict[str, Callable[[_Given], ScanPrior]] = {
+    "fields": lambda given: given.on_tissues(tissue_priors.fields),
+    "membrane": lambda given: given.on_tissues(tissue_priors.membrane),
+    "membrane-paper": lambda given: given.on_voxels(
+        lambda graph, mask: voxel_priors.segmented(graph, given.labels(), mask)
+    ),
+    "quadratic": lambda given: given.on_voxels(lambda graph, _: graph),
+    "rdp": lambda given: given.on_voxels(
+        lambda graph, _: voxel_priors.relative_difference(graph, given.pilot)
+    ),
+    "bowsher": lambda given: given.on_voxels(
+        lambda graph, mask: voxel_priors.bowsher(graph, given.image()[mask])
+    ),
+}
+
+
+def default_prior(fractions: Fractions | None, anatomy: Floats | None) -> str:
+    """The prior that makes the most of what is known."""
+    if fractions is not None:
+        return "fields"
+    return "quadratic" if anatomy is None else "bowsher"
+
+
+def make_prior(
+    name: str,
+    model: CountModel,
+    *,
+    fractions: Fractions | None = None,
+    anatomy: Floats | None = None,
+    kappa: Floats | None = None,
+    beta: float | None = None,
+    rng: np.random.Generator,
+) -> ScanPrior:
+    """Set up the prior `name` for the counts of one frame.
+
+    Parameters
+    ----------
+    anatomy
+        (i, j, k) an MR image on the model's grid.
+    kappa
+        (i, j, k) weights: a link's is multiplied by those of both its voxels.
+    beta
+        By default the βs are those of greatest marginal likelihood, and samplers draw them.
+    """
+    build = choose(PRIORS, name, "--prior")
+    if beta is not None and not 0 < beta < np.inf:
+        raise InputError(f"{beta} is not a prior's strength.", "Give more than 0.", "--beta")
+    if kappa is not None and not (np.isfinite(kappa).all() and kappa.min() >= 0 and kappa.any()):
+        raise InputError(
+            "Its values are negative, not finite or all zero.", "Give weights.", "--kappa"
+        )
+    pilot = Pilot.of(model)
+    prior = build(_Given(pilot, fractions, anatomy, kappa, beta))
+    if beta is not None:
+        return replace(prior, betas=np.array([float(beta)]), hyper_sd=0.0)
+    return choose_betas(prior, pilot, rng)
