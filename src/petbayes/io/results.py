@@ -75,7 +75,10 @@ def read_outputs(folder: Path) -> Outputs:
             tables, images, _ = (manifest.pop(key) for key in ("tables", "images", "files"))
             return Outputs(
                 Record(**manifest),
-                {name: _read_table(folder / f"{name}.tsv", **tables[name]) for name in tables},
+                {
+                    name: read_result_table(folder / f"{name}.tsv", **tables[name])
+                    for name in tables
+                },
                 {name: read_nifti(folder / f"{name}.nii.gz") for name in images},
             )
         except InputError:
@@ -91,7 +94,8 @@ def _text_columns(table: pd.DataFrame) -> list[str]:
     return [name for name in table.columns if not pd.api.types.is_numeric_dtype(table[name])]
 
 
-def _read_table(path: Path, text_columns: list[str]) -> pd.DataFrame:
+def read_result_table(path: Path, text_columns: list[str]) -> pd.DataFrame:
+    """Read a table that `write_table` wrote."""
     table = pd.read_csv(
         path,
         sep="\t",

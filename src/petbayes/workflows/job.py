@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +15,7 @@ from petbayes.core.errors import blame
 from petbayes.core.image import Image
 from petbayes.core.outputs import Record
 from petbayes.core.threads import thread_count, using_threads
-from petbayes.io.folder import check_free
+from petbayes.io.folder import claimed
 from petbayes.workflows.result import PathLike, Result
 
 
@@ -84,13 +84,12 @@ class Job:
 def running(
     command: str, *, out: PathLike | None, overwrite: bool, report: bool, threads: int | None
 ) -> Iterator[Job]:
-    """Start a job. An output folder that cannot take the result is refused at once."""
+    """Start a job. An output folder that is in use, or cannot take the result, is refused."""
     folder = None if out is None else Path(out)
-    if folder is not None:
-        check_free(folder, overwrite=overwrite)
+    claim = nullcontext() if folder is None else claimed(folder, overwrite=overwrite)
     hasher = ThreadPoolExecutor(1)
     try:
-        with using_threads(threads):
+        with claim, using_threads(threads):
             record = Record(command, version("petbayes"), settings={"threads": thread_count()})
             yield Job(record, folder, overwrite, report, hasher)
     finally:
