@@ -14,7 +14,6 @@ Preconditioner = Callable[[Floats], Floats]
 TOLERANCE = 1e-5
 """Nats per parameter. The typical error is then √(2·TOLERANCE) posterior standard deviations."""
 
-_OFFSET = 0.1  # of the image's typical value: it lets a voxel at zero move again
 _FLAT_ENOUGH = 0.1  # a line search ends when this share of the slope is left
 _MOST_TRIALS = 12
 
@@ -92,12 +91,20 @@ def has_settled(values: list[float], size: int, tolerance: float = TOLERANCE, la
     return bool(later * rate / (1 - rate) <= tolerance * size)
 
 
-def em_curvature(model: CountModel, prior: Penalty, theta: Floats) -> Floats:
-    """(n,) sensitivity / x, the bound on the likelihood's Hessian that the EM update uses."""
+def typical_value(model: CountModel, image: Floats) -> float:
+    """The mean of the voxels that the counts come from, or 1 if there are none."""
+    counts = image * model.sensitivity
+    return dot(counts, image) / max(float(np.sum(counts, dtype=float)), 1e-300) or 1.0
+
+
+def em_curvature(model: CountModel, prior: Penalty, theta: Floats, offset: float = 0.5) -> Floats:
+    """(n,) sensitivity / x, the bound on the likelihood's Hessian that the EM update uses.
+
+    `offset` times the typical value is added to x, so that a voxel at zero can move again.
+    """
     image = prior.image(theta)
-    weighted = image * model.sensitivity
-    typical = np.sum(weighted * image, dtype=float) / max(np.sum(weighted, dtype=float), 1e-300)
-    return prior.pull_back(model.sensitivity / (image + np.float32(_OFFSET * typical or 1)))
+    raised = image + np.float32(offset * typical_value(model, image))
+    return prior.pull_back(model.sensitivity / raised)
 
 
 def search(

@@ -19,20 +19,21 @@ from petbayes.reconstruction.descent import (
     em_curvature,
     has_settled,
     search,
+    typical_value,
 )
 from petbayes.reconstruction.em import check_iterations, default_subsets
 from petbayes.reconstruction.likelihood import CountModel
 
-Progress = Iterator[tuple[float, float, Floats]]
-"""Passes over the data so far, the objective and θ, for as long as the objective can fall."""
+Progress = Iterator[tuple[int, float, Floats]]
+"""Passes over the data so far, the objective and θ, for as long as the objective falls."""
 
-MOST_PASSES = 1000
-MOST_SUBSET_PASSES = 100
+MOST_PASSES = 500
 
 _PAIRS = 8
 _REFRESH = 25
 _EPOCHS_PER_SNAPSHOT = 2
-_SUBSET_TOLERANCE = 1e-4
+_STALLED = 0.3
+"""Subsets have done their part when the objective falls by over this share of its last fall."""
 
 
 def solve_map(
@@ -42,16 +43,19 @@ def solve_map(
     subsets: int | None = None,
     start: Floats | None = None,
     *,
-    tolerance: float | None = None,
+    tolerance: float = TOLERANCE,
 ) -> Estimate:
     """Minimise −ln p(y | θ) − ln p(θ) over θ ≥ 0.
+
+    Variance-reduced steps on subsets come near the mode in few passes. Once they stall,
+    limited-memory BFGS, which converges whatever the prior, takes over.
 
     Parameters
     ----------
     iterations
         The most passes over the data. It stops sooner once it has converged.
     subsets
-        1 means limited-memory BFGS, which is the default for a slice. More means SVRG.
+        By default about 16 for a volume, and for a slice 1, which means BFGS alone.
     start
         The first θ; by default the prior's.
     tolerance
@@ -60,30 +64,31 @@ def solve_map(
     if subsets is None:
         is_slice = model.operator.geometry.scanner.rings == 1
         subsets = 1 if is_slice else default_subsets(model.operator.shape[0])
-    if iterations is None:
-        iterations = MOST_PASSES if subsets == 1 else MOST_SUBSET_PASSES
+    iterations = MOST_PASSES if iterations is None else iterations
     check_iterations(iterations)
     theta = np.maximum(prior.start if start is None else start, 0, dtype=np.float32)
-    if subsets == 1:
-        progress, lag = _quasi_newton(model, prior, theta), 5
-    else:
-        progress, lag = _variance_reduced(model, prior, theta, subsets, iterations), 1
-    tolerance = tolerance or (TOLERANCE if subsets == 1 else _SUBSET_TOLERANCE)
-    passes, values, converged = [0.0], [], True
+    history: dict[int, float] = {}
     with task("Finding the posterior's mode") as advance:
-        for done, value, theta in progress:
-            advance(done - passes[-1])
-            passes.append(done)
-            values.append(value)
-            converged = has_settled(values, len(theta), tolerance, lag)
-            if converged or done >= iterations:
-                break
-        else:
-            converged = True
+        if subsets != 1:
+            steps = variance_reduced(model, prior, theta, subsets, iterations)
+            for done, history[done], theta in steps:  # noqa: B007
+                advance(1)
+        before, converged = max(history, default=0), False
+        if before < iterations:
+            values = []
+            for done, value, theta in _quasi_newton(model, prior, theta):  # noqa: B020
+                values.append(value)
+                history[before + done] = value
+                advance(1)
+                converged = has_settled(values, len(theta), tolerance)
+                if converged or before + done >= iterations:
+                    break
+            else:
+                converged = True
     warning = f"The MAP image had not converged after {iterations} iterations: give more."
-    warnings = () if converged else (warning,)
-    history = np.array(passes[1:]), np.array(values)
-    return Estimate(prior.image(theta), theta, *history, converged, warnings)
+    passes, objective = np.array(list(history.items())).T
+    image = prior.image(theta)
+    return Estimate(image, theta, passes, objective, converged, () if converged else (warning,))
 
 
 def _quasi_newton(model: CountModel, prior: Penalty, theta: Floats) -> Progress:
@@ -128,42 +133,43 @@ def _newton_step(
     return free * step
 
 
-def _variance_reduced(
+def variance_reduced(
     model: CountModel, prior: Penalty, theta: Floats, subsets: int, passes: int
 ) -> Progress:
-    """Preconditioned SVRG (Johnson and Zhang 2013; for PET, Ehrhardt, Kereta and Schramm 2025).
+    """Preconditioned SVRG (Johnson and Zhang 2013), at each snapshot, for up to `passes` passes.
 
     A subset's gradient, less its own at the last snapshot, updates the snapshot's full gradient.
-    The noise so vanishes at the mode. A snapshot that is no better than the last is undone, and
-    the steps are halved.
+    The noise so vanishes at the mode. A snapshot counts as a pass.
     """
     parts, stride = model.subsets(subsets), _spreading_stride(subsets)
     stored = np.empty((subsets, len(theta)), np.float32)
-    best, best_value, length, done, part = theta, math.inf, 1.0, 0.0, 0
-    while length > 1e-3:
+    values, done, part = [math.inf, math.inf], 0, 0
+    while True:
         image, value = prior.image(theta), prior.value_and_gradient(theta)[0]
         for index, subset in enumerate(parts):
             term, gradient = subset.value_and_gradient(image)
             value, stored[index] = value + term, prior.pull_back(gradient)
-        if not value < best_value:
-            theta, length, done = best, length / 2, done + 1
-            if done >= passes:
-                yield done, best_value, best
-            best_value = math.inf
-            continue
-        best, best_value = theta, value
+        if not value < values[-1]:
+            return
         yield done, value, theta
+        if done >= passes or values[-1] - value > _STALLED * (values[-2] - values[-1]):
+            return
+        values.append(value)
         full = stored.sum(axis=0)
-        scale = prior.preconditioner(theta, em_curvature(model, prior, theta))
-        epochs = min(_EPOCHS_PER_SNAPSHOT, max(passes - done - 1, 0))
-        for update in range(int(epochs * subsets) + 1):
+        scale = prior.preconditioner(theta, em_curvature(model, prior, theta, offset=0.2))
+        longest = theta + np.float32(typical_value(model, image))
+        epochs = min(_EPOCHS_PER_SNAPSHOT, passes - done - 1)
+        for update in range(epochs * subsets + 1):
             gradient = full + prior.value_and_gradient(theta)[1]
             if update:
                 part = (part + stride) % subsets
                 fresh = prior.pull_back(parts[part].gradient(prior.image(theta)))
                 gradient += np.float32(subsets) * (fresh - stored[part])
             free = (theta > 0) | (gradient < 0)
-            theta = np.maximum(theta - np.float32(length) * scale(free * gradient), 0)
+            # A line with counts and no background has an endless slope at zero, so no step may
+            # empty a voxel at once, and none may be longer than an EM update's.
+            step = np.clip(-scale(free * gradient), -0.7 * theta, longest)
+            theta = (theta + free * step) * (theta + step > 1e-6 * longest)
         done += 1 + epochs
 
 
