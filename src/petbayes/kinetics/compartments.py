@@ -110,8 +110,11 @@ class Compartments(Model):
         return {"curve": self.with_blood((1 - direct) * tissue + direct * self.drive.blood)}
 
     def fit_block(self, curves: Floats, detail: bool) -> Fit:
-        solution, freedom = self.solver.fit(self.tissue(curves)), self.solver.freedom
-        unknowns, frames = solution.unknowns, self.frame_count
+        typical = self.options.start_rates
+        # A region that traps the tracer, in a brain that does not, lacks the slowest rate.
+        start = None if typical is None else np.sort(typical)[-self.count :] / 60
+        solution = self.solver.fit(self.tissue(curves), start)
+        unknowns, frames, freedom = solution.unknowns, self.frame_count, self.solver.freedom
         parameters = propagate(self._parameters, unknowns, solution.spread, freedom)
         residual_sum = solution.residual_sum * (1 - (self.options.vb or 0)) ** 2
         mean_square = np.maximum(residual_sum / frames, np.finfo(float).tiny)
@@ -183,13 +186,22 @@ def _rate_constants(amplitudes: Floats, rates: Floats) -> dict[str, Floats]:
 
 
 class Exponentials(Compartments):
-    """Nonlinear least squares as Peng et al. (2008) use it: a set number of exponentials."""
+    """Nonlinear least squares as Peng et al. (2008) use it: a set number of exponentials.
+
+    Every curve of a scan starts from the rates that fit the brain's mean curve.
+    """
 
     def __init__(self, drive: Drive, weights: Floats, options: Options | None = None) -> None:
         options = options or Options()
         self.trapping = bool(options.trapped)
         self.count = max((options.order or 2) - self.trapping, 1)
         super().__init__(drive, weights, options)
+
+    @classmethod
+    def choose(cls, survey: Survey, options: Options) -> Options:
+        model = cls(survey.drive, survey.weights, options)
+        rates = model.solver.fit(model.tissue(survey.brain[None])).unknowns[-model.count :, 0]
+        return replace(options, start_rates=tuple((60 * rates).tolist()))
 
     def constants(self, amplitudes: Floats, rates: Floats, direct: Floats) -> dict[str, Floats]:
         reference = self.drive.is_reference

@@ -17,11 +17,14 @@ from petbayes.core.jit import inlined, kernel
 from petbayes.kinetics.drive import TABLE_SIZE, TABLE_START, TABLE_STEP
 from petbayes.kinetics.linalg import factor, solve_lower, solve_upper
 
-_GRID_SIZES = {1: 32, 2: 32, 3: 14}  # rates searched, by the number of exponentials
+_GRID_SIZES = {1: 32, 2: 18, 3: 12}  # rates searched, by the number of exponentials
+_ZONES = 6  # ranges of the slowest rate, each of which offers a start
 _GRID_LOSS = 3e-4  # the share of a curve's energy that the grid's coarseness may leave unexplained
-_TOLERANCE = 1e-6  # of the residual sum: a step of 0.005 standard deviations
+_CLEARLY_BETTER = 15.0  # in χ²
+_TOLERANCE = 1e-5  # of the residual sum: a step of 0.02 standard deviations
 _MOST_STEPS = 100
 _FROZEN = 1e200  # on the diagonal of the normal equations, it holds an unknown at zero
+_JITTER = 1e-11  # keeps the amplitudes finite where two rates meet
 _LOG_RATE_VARIANCE = 4.0  # a prior that keeps the errors finite where the data leave a rate open
 
 
@@ -76,11 +79,19 @@ class ExponentialSum:
         self.scale, self.count, self.signed = np.sqrt(weights), count, signed
         self.table, self.fixed = table * self.scale, fixed * self.scale
         self.freedom = int(np.count_nonzero(weights)) - 2 * count - len(fixed)
-        self.bounds = np.clip((np.log(rate_range) - TABLE_START) / TABLE_STEP, 1, TABLE_SIZE - 2)
-        self.rows = np.unique(np.linspace(*self.bounds, _GRID_SIZES[count]).round().astype(int))
-        self.rows = np.append(self.rows, self.rows[-1] + 1 + np.arange(count - len(self.rows)))
+        self.bounds = np.clip(_row_of(np.array(rate_range)), 1, TABLE_SIZE - 4)
+        self.rows = self._place_grid(_GRID_SIZES[count])
         self.columns = np.vstack([self.table[self.rows], self.fixed])
         self.candidates, self.inverses = self._list_candidates()
+
+    def _place_grid(self, size: int) -> Ints:
+        """Rows of the table within the bounds, closest where the curve's shape changes fastest."""
+        rows = np.arange(int(self.bounds[0]), int(self.bounds[1]) + self.count)
+        shapes = self.table[rows]
+        shapes = shapes / np.maximum(np.linalg.norm(shapes, axis=1, keepdims=True), 1e-300)
+        turns = np.linalg.norm(np.diff(shapes, axis=0), axis=1)
+        length = np.append(0, np.cumsum(turns + turns.mean() / 2 + 1e-12))
+        return np.unique(rows[np.searchsorted(length, np.linspace(0, length[-1], size))])
 
     def _list_candidates(self) -> tuple[Ints, Floats]:
         """(linear, c) the columns of each start, and (linear, linear, c) their Gram's inverse.
@@ -111,23 +122,34 @@ class ExponentialSum:
         inverses = np.linalg.inv(grams + ridge[:, :, None] * np.eye(linear)) * pairs
         return candidates.T.astype(np.uint64, order="C"), inverses.transpose(1, 2, 0).copy()
 
-    def fit(self, curves: Floats) -> Solution:
-        """Fit (n, frames) curves."""
+    def _search(self, weighted: Floats) -> tuple[Floats, Floats]:
+        """(n, zones, exponentials) rows to start from, and the least misfit that each may reach."""
+        shape = (len(weighted), 1 if self.count == 1 else _ZONES)
+        starts, misfits = np.empty(shape, np.int64), np.empty(shape)
+        products = weighted @ self.columns.T
+        _best_starts(products, self.candidates, self.inverses, self.signed, starts, misfits)
+        misfits += (1 - _GRID_LOSS) * np.einsum("ij,ij->i", weighted, weighted)[:, None]
+        return self.rows[self.candidates[: self.count].T][starts], misfits
+
+    def fit(self, curves: Floats, start: Floats | None = None) -> Solution:
+        """Fit (n, frames) curves.
+
+        Given `start` rates in 1/s, the optimum next to them stands unless another is clearly
+        better: where the data barely hold one of the exponentials, the best fit spends it on noise.
+        """
         weighted, size = curves * self.scale, 2 * self.count + len(self.fixed)
-        zones = 1 if self.count == 1 else 6
-        starts, misfits = np.empty((len(curves), zones), np.int64), np.empty((len(curves), zones))
-        energy = np.einsum("ij,ij->i", weighted, weighted)
-        _search(
-            weighted @ self.columns.T, self.candidates, self.inverses, self.signed, starts, misfits
-        )
-        misfits += (1 - _GRID_LOSS) * energy[:, None]
-        positions = np.clip(self.rows[self.candidates[: self.count].T[starts]], *self.bounds)
+        (positions, misfits), margin = self._search(weighted), 1.0
+        if start is not None:
+            positions = np.insert(positions.astype(float), 0, _row_of(start), axis=1)
+            misfits = np.insert(misfits, 0, -np.inf, axis=1)
+            margin = 1 / (1 + _CLEARLY_BETTER / self.freedom)
+        positions = np.clip(positions, *self.bounds)
 
         unknowns, spread = np.empty((size, len(curves))), np.empty((size, size, len(curves)))
         residual_sum, converged = np.empty(len(curves)), np.empty(len(curves), bool)
         _polish(
             weighted, self.table, self.fixed, self.signed, self.bounds, self.freedom,
-            positions, misfits, unknowns, spread, residual_sum, converged,
+            positions, misfits, margin, unknowns, spread, residual_sum, converged,
         )  # fmt: skip
         rates = unknowns[-self.count :]
         bound = (rates >= self.bounds[1]).astype(np.int8) - (rates <= self.bounds[0])
@@ -136,8 +158,12 @@ class ExponentialSum:
         return Solution(unknowns, spread, residual_sum, bound, converged)
 
 
+def _row_of(rates: Floats) -> Floats:
+    return (np.log(rates) - TABLE_START) / TABLE_STEP
+
+
 @kernel
-def _search(
+def _best_starts(
     products: Floats,
     candidates: Ints,
     inverses: Floats,
@@ -176,14 +202,14 @@ def _solve(gram: Floats, ridge: Floats, size: int, lower: Floats, answer: Floats
     for a in range(size):
         for b in range(a + 1):
             lower[a, b] = gram[a, b]
-        lower[a, a] += ridge[a]
+        lower[a, a] += ridge[a] + _JITTER * gram[a, a]
         answer[a] = gram[len(gram) - 1, a]
     factor(lower, size)
     solve_lower(lower, answer, size)
     solve_upper(lower, answer, size)
 
 
-@kernel
+@inlined
 def _evaluate(
     table: Floats,
     signed: bool,
@@ -260,12 +286,16 @@ def _polish(
     freedom: int,
     starts: Floats,
     least_misfits: Floats,
+    margin: float,
     unknowns: Floats,
     spread: Floats,
     residual_sum: Floats,
     converged: Bools,
 ) -> None:
-    """Descend from each of the (n, zones, exponentials) `starts` that may lead to a better fit."""
+    """Descend from each of the (n, zones, exponentials) `starts` that may lead to a better fit.
+
+    The likeliest goes first, and a later one must end below `margin` × its residual sum.
+    """
     frames, zones, count = curves.shape[1], starts.shape[1], starts.shape[2]
     linear, size = count + len(fixed), 2 * count + len(fixed)
     design, lower = np.empty((size + 1, frames)), np.empty((size, size))
@@ -280,13 +310,13 @@ def _polish(
     for curve in range(len(curves)):
         for j in range(frames):
             design[size, j] = curves[curve, j]
-        best, here, trial, lowest = 0, 1, 2, np.inf
-        for _ in range(zones):
+        best, here, trial, lowest, bar = 0, 1, 2, np.inf, np.inf
+        for attempt in range(zones):
             zone = 0
             for z in range(zones):
                 if least_misfits[curve, z] < least_misfits[curve, zone]:
                     zone = z
-            if least_misfits[curve, zone] >= lowest:
+            if least_misfits[curve, zone] >= bar:
                 break
             least_misfits[curve, zone] = np.inf
             for k in range(count):
@@ -325,8 +355,9 @@ def _polish(
                 if not gain > _TOLERANCE * scale:
                     settled = True
                     break
-            if misfit < lowest:
+            if misfit < bar:
                 best, here, lowest, converged[curve] = here, best, misfit, settled
+                bar = misfit if attempt else margin * misfit
 
         residual_sum[curve] = max(lowest, 0.0)
         variance = residual_sum[curve] / freedom

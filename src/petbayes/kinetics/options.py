@@ -41,6 +41,8 @@ class Options:
         The number of rates in the basis.
     order
         The number of exponentials in a fit by nonlinear least squares.
+    start_rates
+        Their rates in the brain's mean curve, in 1/min, from which each curve's fit starts.
     trapped
         Whether the tracer has a component that never leaves. The result is then Ki, not V_T.
     pool
@@ -58,6 +60,7 @@ class Options:
     fastest_rate: float | None = None
     bases: int | None = None
     order: int | None = None
+    start_rates: tuple[float, ...] | None = None
     trapped: bool | None = None
     pool: bool | None = None
     bootstrap: int | None = None
