@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from petbayes.core.errors import InputError as InputError
+    from petbayes.workflows.bids.command import bids as bids
+    from petbayes.workflows.compare import compare as compare
     from petbayes.workflows.fit.command import fit as fit
     from petbayes.workflows.project import project as project
     from petbayes.workflows.result import Result as Result
@@ -19,6 +21,8 @@ _MODULE_OF = {
     "Result": "workflows.result",
     "fit": "workflows.fit.command",
     "project": "workflows.project",
+    "compare": "workflows.compare",
+    "bids": "workflows.bids.command",
     "load": "workflows.result",
 }
 __all__ = sorted(_MODULE_OF)

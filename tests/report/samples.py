@@ -5,6 +5,7 @@ import pandas as pd
 
 from petbayes.core.image import Grid, Image
 from petbayes.core.outputs import Record
+from petbayes.workflows.compare import compare
 from petbayes.workflows.result import Result
 
 HOSTILE = [
@@ -160,4 +161,45 @@ def reconstruction():
         ),
         {name: pd.DataFrame(columns) for name, columns in tables.items()},
         {name: Image(values, on) for name, values in maps.items()},
+    )
+
+
+def comparison():
+    """Two maps with regions. The second map is higher by 1 in the hot spot, and lower elsewhere."""
+    first, second = image_fit(), image_fit(values=1.25 * phantom(grid()) - 0.8125)
+    first.tables["kinpar"] = regional_fit(HOSTILE).tables["kinpar"]
+    second.tables["kinpar"] = regional_fit(HOSTILE, scale=1.1, seed=1).tables["kinpar"]
+    return compare({"$2tcm^$": first, "<b>sbl</b>": second})
+
+
+def cohort():
+    subjects, regions = ["01", "02", "03"], ["Frontal", "Putamen", "Thalamus", "Insula"]
+    names = [f"sub-{subject}_ses-{session}" for subject in subjects for session in (1, 2)]
+    fits = [regional_fit(regions, seed=seed).tables["kinpar"] for seed in range(len(names))]
+    kinpar = pd.concat([fit.assign(scan=name) for name, fit in zip(names, fits, strict=True)])
+    test, retest = (pd.concat(fits[start::2])["VT"].to_numpy() for start in (0, 1))
+    each = {"subject": np.repeat(subjects, len(regions)), "region": regions * len(subjects)}
+    tables = {
+        "scans": {
+            "scan": [*names, "sub-04_<i>"],
+            "status": ["fitted"] * 6 + ["failed"],
+            "outlier": [name == "sub-03_ses-1" for name in [*names, ""]],
+            "message": ["", "The blood ends early.", "", "", "", "", "The unit is not known."],
+            "report": [*(f"{name} #1/report.html" for name in names), ""],
+        },
+        "kinpar": kinpar,
+        "test_retest": {"region": regions, "variability": [4.0, 6, 5, 3], "icc": 0.8},
+        "pairs": each | {"test": test, "retest": retest},
+        "occupancy": {"subject": subjects}
+        | estimates("occupancy", np.full(3, 60.0))
+        | estimates("VND", np.ones(3)),
+        "lassen": each
+        | {"baseline": test, "baseline_sd": 0.1, "blocked": 0.6 + 0.4 * retest, "blocked_sd": 0.1},
+        "contrast": {"comparison": "2 − 1", "region": regions}
+        | estimates("effect", np.array([-8.0, 3, 12, 5]), 0.4),
+    }
+    units = {"VT": "mL/cm³", "VND": "mL/cm³", "occupancy": "%", "effect": "%", "variability": "%"}
+    return Result(
+        record("bids", settings={"method": "sbl"}, summary={"parameter": "VT"}, units=units),
+        {name: pd.DataFrame(columns) for name, columns in tables.items()},
     )

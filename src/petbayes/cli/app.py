@@ -18,7 +18,9 @@ from petbayes.core.progress import shown_on
 
 # Each is the function of that name in the module of that name beside this one.
 COMMANDS: dict[str, str] = {
+    "compare": "Compare results: difference maps, Bland–Altman plots and agreement.",
     "fit": "Regional curves or a 4D image to V_T, BP_ND or Ki.",
+    "bids": "A BIDS study: fit every scan, then test-retest, occupancy and contrasts.",
     "project": "Project an image to a sinogram.",
 }
 
@@ -26,19 +28,22 @@ _INTERRUPTED = 128 + signal.SIGINT
 _STOPPED = "Stopped. No partial result was kept."
 
 
-def build_app() -> App:
+def build_app(arguments: Sequence[str]) -> App:
     """The parser. A command's module loads only when the command is named."""
-    screen = Screen(width=100)
+    screen = Screen()
     app = App(
         name="petbayes",
         help="PET from counts to physiology, with an uncertainty on every number.",
+        help_format="plaintext",
         help_formatter="default" if screen.is_terminal else "plain",
         console=screen,
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
     for name, summary in COMMANDS.items():
-        app.command(f"petbayes.cli.{name}:{name}", name=name, help=summary)
+        # A summary spares the list of commands their imports, but would hide the docstring.
+        text = None if name in arguments else summary
+        app.command(f"petbayes.cli.{name}:{name}", name=name, help=text)
     return app
 
 
@@ -47,9 +52,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     The exit status is 0 when done, 2 for bad input, 130 after Ctrl-C and 1 for anything else.
     """
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
         with shown_on(ProgressDisplay()):
-            return build_app()(arguments, print_error=False, exit_on_error=False) or 0
+            return build_app(arguments)(arguments, print_error=False, exit_on_error=False) or 0
     except CycloptsError as error:
         usage = " ".join(["petbayes", *(error.command_chain or ()), "--help"])
         print_error(f"Error: {' '.join(str(error).split())} See {usage}")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,8 +16,11 @@ from petbayes.core.progress import Advance
 from petbayes.report.text import Table, printable, tabulate
 
 if TYPE_CHECKING:
+    from rich.progress import Progress
+
     from petbayes.core.outputs import Outputs
 
+_UNWRAPPED = 10_000
 _SUMMARY_ROWS = 12
 _SECONDS_BETWEEN_LINES = 20.0
 
@@ -24,11 +28,10 @@ _SECONDS_BETWEEN_LINES = 20.0
 class Screen(Console):
     """Prints text as it is. Once nobody reads it any more, the job goes on in silence."""
 
-    def __init__(self, *, stderr: bool = False, width: int = 10_000) -> None:
-        """`width` is for a pipe or a file: a terminal has its own."""
+    def __init__(self, *, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False)
         if not self.is_terminal:
-            self.width = width
+            self.width = _UNWRAPPED
 
     def on_broken_pipe(self) -> None:
         self.quiet = True
@@ -43,10 +46,15 @@ class ProgressDisplay:
     """Shows the tasks of `core.progress` on standard error."""
 
     def __init__(self) -> None:
+        self._screen = Screen(stderr=True)
+        self._lock = threading.Lock()
+        self._noticed: set[str] = set()
+
+    @cached_property
+    def _bars(self) -> "Progress":
         from rich import progress
 
-        self._screen = Screen(stderr=True)
-        self._bars = progress.Progress(
+        return progress.Progress(
             progress.SpinnerColumn(),
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -60,8 +68,6 @@ class ProgressDisplay:
             transient=True,
             redirect_stdout=False,
         )
-        self._lock = threading.Lock()
-        self._noticed: set[str] = set()
 
     @contextmanager
     def __call__(self, description: str, total: float | None) -> Iterator[Advance]:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _CURVES = (
     ("whole_blood_radioactivity", "whole_blood", "Whole blood", RED),
     ("plasma_radioactivity", "plasma", "Plasma", GREEN),
-    ("AIF", None, "Parent in plasma", BLUE),
+    ("AIF", "parent_plasma", "Parent in plasma", BLUE),
 )
 _RATIOS = {"parent_fraction": "Parent fraction", "plasma_to_blood": "Plasma / whole blood"}
 _NO_SAMPLES = pd.DataFrame(columns=["quantity", "time", "value", "used"])
@@ -51,7 +51,7 @@ def _blood_section(outputs: Outputs) -> Section:
     tables, summary = outputs.tables, outputs.record.summary
     curves = tables["input"]
     samples, fits = (tables.get(name, _NO_SAMPLES) for name in ("blood_samples", "blood_fits"))
-    end = curves["time"][curves["AIF"].idxmax()] + _SECONDS_AFTER_PEAK
+    end = curves["time"].iloc[curves["AIF"].argmax()] + _SECONDS_AFTER_PEAK
     early = curves[curves["time"] <= end], samples[samples["time"] <= end]
     charts = [
         Chart("The peak", partial(_draw_peak, *early)),

@@ -56,6 +56,7 @@ class Section:
     charts: Sequence[Chart] = ()
     tables: Sequence[Table] = ()
     thumbnails: Sequence[Thumbnail] = ()
+    tables_first: bool = False
 
 
 def literal(text: object, longest: int = 60) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -157,16 +157,16 @@ def _draw_motion(table: pd.DataFrame, axes: "Axes") -> None:
     label_axes(axes, TIME, "Displacement (mm)")
 
 
-def _legend(axes: "Axes", handles: list[object], names: list[str]) -> None:
+def _legend(axes: "Axes", handles: list[Any], names: list[str]) -> None:
     """A legend in room made for it above the data."""
     low, high = axes.get_ylim()
     axes.set_ylim(low, high + (high - low) * 0.13 * -(-len(names) // 2))
-    labels = [literal(name, 20) for name in names]
-    axes.legend(handles, labels, loc="upper right", ncols=2, borderaxespad=0, labelspacing=0.2)  # type: ignore[arg-type]
+    labels = [literal(name, 15) for name in names]
+    axes.legend(handles, labels, loc="upper right", ncols=2, borderaxespad=0, labelspacing=0.2)
 
 
 def _thumbnail(fit: _Fit, unit: str) -> Thumbnail:
-    peak = np.max(fit.measured, where=np.isfinite(fit.measured), initial=0)
+    peak = float(np.max(fit.measured, where=np.isfinite(fit.measured), initial=0))
     x = 3 + 94 * fit.time / fit.time.max()
 
     def points(across: Floats, values: Floats) -> list[str]:

@@ -29,9 +29,7 @@ def headline(outputs: Outputs) -> str:
     if "scans" in outputs.tables:
         return _cohort_headline(outputs.tables["scans"])
     if "agreement" in outputs.tables:
-        names = ", ".join(dict.fromkeys(outputs.tables["agreement"]["result"]))
-        record = outputs.record
-        return f"{main_parameter(outputs)} of {names}, against {record.summary['reference']}."
+        return _comparison_headline(outputs)
     if main_parameter(outputs):
         return f"{_kinetic_headline(outputs)} {_convergence(outputs)}".strip()
     if "activity" in outputs.images:
@@ -47,6 +45,8 @@ def key_table(outputs: Outputs) -> pd.DataFrame | None:
     table = outputs.tables[name]
     if name == "scans":
         return scans_by_urgency(table).filter(["scan", "status", "message"])
+    if name == "agreement":
+        return table.drop(columns=["bias_lo", "bias_hi", "rmse", "correlation"])
     if name == "kinpar":
         estimates = estimate_columns(main_parameter(outputs))
         return table.filter(["scan", "region", *estimates, "order", "status"])
@@ -115,6 +115,19 @@ def _cohort_headline(scans: pd.DataFrame) -> str:
     sentence = f"{int((~failed).sum())} of {counted(len(scans), 'scan')} fitted"
     sentence += f", {flagged} of them with a warning" if flagged else ""
     return sentence + (f"; {int(failed.sum())} failed." if failed.any() else ".")
+
+
+def _comparison_headline(outputs: Outputs) -> str:
+    differences = [
+        f"{name} differs by a median "
+        + " and ".join(
+            f"{number(share, 2)}% over {counted(pairs, level.removesuffix('s'))}"
+            for share, pairs, level in rows[["median_difference", "pairs", "level"]].to_numpy()
+        )
+        for name, rows in outputs.tables["agreement"].groupby("result", sort=False)
+    ]
+    reference = outputs.record.summary["results"][0]
+    return f"In {main_parameter(outputs)}, against {reference}: {'; '.join(differences)}."
 
 
 def _map_statistics(outputs: Outputs) -> pd.DataFrame:

@@ -1,5 +1,149 @@
-from typing import Any
+"""A paragraph for a paper's methods, from the settings that a result was computed with."""
+
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.resources import files
+
+from petbayes.core.outputs import Outputs
+from petbayes.report.digest import main_parameter
+from petbayes.report.text import cell, counted, spelled_out
+
+REFERENCES: dict[str, str] = tomllib.loads(
+    files("petbayes.report").joinpath("references.toml").read_text(encoding="utf-8")
+)
+
+KINETIC_METHODS = {
+    "sbl": "sparse Bayesian learning on a basis of exponentials (Peng et al., 2008), solved by fast"
+    " marginal likelihood maximisation (Tipping and Faul, 2003)",
+    "sbl-paper": "sparse Bayesian learning on a basis of exponentials (Peng et al., 2008)",
+    "bma": "Bayesian model averaging (Hoeting et al., 1999) over compartment models"
+    " (Gunn et al., 2001)",
+    "spectral": "spectral analysis (Cunningham and Jones, 1993)",
+    "depict": "basis pursuit denoising, DEPICT (Gunn et al., 2002)",
+    "nlls": "a nonlinear least-squares fit of a sum of exponentials (Gunn et al., 2001)",
+    "1tcm": "the one-tissue compartment model (Gunn et al., 2001)",
+    "2tcm": "the two-tissue compartment model (Gunn et al., 2001)",
+    "2tcm-irr": "the irreversible two-tissue compartment model (Gunn et al., 2001)",
+    "srtm": "the simplified reference tissue model (Lammertsma and Hume, 1996)",
+    "srtm2": "the simplified reference tissue model with k2′ fixed (Wu and Carson, 2002)",
+    "mrtm1": "the multilinear reference tissue model (Ichise et al., 2003)",
+    "mrtm2": "the multilinear reference tissue model with k2′ fixed (Ichise et al., 2003)",
+    "logan": "Logan's graphical analysis (Logan et al., 1990; Logan et al., 1996)",
+    "ma1": "multilinear analysis, MA1 (Ichise et al., 2002)",
+    "patlak": "Patlak's graphical analysis (Patlak et al., 1983; Patlak and Blasberg, 1985)",
+}
+RECONSTRUCTION_METHODS = {
+    "mcmc": "sampling their posterior with Hamiltonian Monte Carlo (Neal, 2011)",
+    "mh-paper": "sampling their posterior with single-voxel Metropolis–Hastings"
+    " (Gong and Wang, 2001)",
+    "bootstrap": "the posterior bootstrap (Filipović et al., 2021)",
+    "map": "maximum a posteriori estimation",
+    "ml": "maximum likelihood, with conjugate gradients",
+    "mlem": "maximum-likelihood expectation maximisation (Shepp and Vardi, 1982)",
+    "osem": "ordered-subsets expectation maximisation (Hudson and Larkin, 1994)",
+    "fbp": "filtered back-projection",
+}
+PRIORS = {
+    "membrane": "a segmented anatomical membrane prior, extended from that of Gong and Wang, 2001",
+    "membrane-paper": "the segmented anatomical membrane prior (Gong and Wang, 2001)",
+    "bowsher": "Bowsher's anatomical prior (Bowsher et al., 2004)",
+    "quadratic": "a quadratic smoothness prior",
+    "rdp": "the relative difference prior (Nuyts et al., 2002)",
+}
+_ICC = "the intraclass correlation for absolute agreement (McGraw and Wong, 1996)"
+_LIMITS = "95% limits of agreement (Bland and Altman, 1986)"
+_BY_TABLE = {
+    "agreement": f"Agreement was described by the mean difference, its {_LIMITS}, and {_ICC}.",
+    "test_retest": "Test-retest reliability was described by the mean absolute difference over the"
+    f" pair's mean, {_LIMITS}, and {_ICC}.",
+    "occupancy": "Occupancy and the non-displaceable volume came from Lassen plots (Cunningham et"
+    " al., 2010), with errors on both axes and an error that all the regions of a scan share.",
+    "contrast": "Contrasts came from a hierarchical model of the logarithms, which used each"
+    " estimate's uncertainty and an error that all the regions of a scan share.",
+}
 
 
-def methods_of(outputs: Any) -> None:
-    return None
+@dataclass(frozen=True)
+class Methods:
+    """A paragraph, and the works that it cites."""
+
+    text: str
+    references: list[str]
+
+
+def methods_of(outputs: Outputs) -> Methods | None:
+    """The paragraph, or None for a job that estimated nothing."""
+    sentences = [*_reconstruction(outputs), *_kinetics(outputs)]
+    sentences += [sentence for name, sentence in _BY_TABLE.items() if name in outputs.tables]
+    if not sentences:
+        return None
+    text = " ".join(
+        [f"Data were analysed with petbayes {outputs.record.product_version}.", *sentences]
+    )
+    return Methods(text, [reference for key, reference in REFERENCES.items() if key in text])
+
+
+def _reconstruction(outputs: Outputs) -> Iterator[str]:
+    settings, summary = outputs.record.settings, outputs.record.summary
+    if "activity" not in outputs.images or "method" not in settings:
+        return
+    method, prior = settings["method"], settings.get("prior")
+    under = f", under {PRIORS.get(prior, f'the {prior} prior')}" if prior else ""
+    yield f"Images were reconstructed by {RECONSTRUCTION_METHODS.get(method, method)}{under}."
+    if method in ("mlem", "osem") and settings.get("iterations"):
+        subsets = f" of {settings['subsets']} subsets" if method == "osem" else ""
+        yield f"It ran for {counted(settings['iterations'], 'iteration')}{subsets}."
+    if prior and settings.get("beta") is not None:
+        yield f"The prior's weight β was {cell(settings['beta'])}."
+    if settings.get("psf"):
+        yield f"Resolution was modelled by a Gaussian of {cell(settings['psf'])} mm FWHM."
+    if summary.get("registration"):
+        yield "The anatomy was registered rigidly to the sinogram."
+    if "evidence" in outputs.images:
+        yield "Activity that the anatomy did not explain was sought, and given a class of its own."
+    if summary.get("chains") and summary.get("draws"):
+        yield (
+            f"Means and 95% credible intervals came from {counted(summary['chains'], 'chain')} of"
+            f" {counted(summary['draws'], 'draw')}, with a largest R-hat of"
+            f" {cell(summary.get('max_rhat'))}."
+        )
+
+
+def _kinetics(outputs: Outputs) -> Iterator[str]:
+    settings, parameter = outputs.record.settings, main_parameter(outputs)
+    if not parameter or not (method := settings.get("method")):
+        return
+    where = "voxel" if parameter in outputs.images else "region"
+    yield (
+        f"The {spelled_out(parameter)} was estimated in each {where} by"
+        f" {KINETIC_METHODS.get(method, method)}."
+    )
+    if parameter != "Ki":
+        yield "Terms follow the consensus nomenclature (Innis et al., 2007)."
+    yield from _input(outputs)
+    if settings.get("tstar") is not None:
+        yield f"Frames were used from t* = {settings['tstar'] / 60:.3g} min."
+    if settings.get("k2prime") is not None:
+        yield f"The reference tissue's k2′ was {cell(settings['k2prime'])} /min."
+    if settings.get("pool"):
+        yield "Voxels borrowed strength from the rest of the image."
+    if settings.get("bootstrap"):
+        yield f"Standard errors and 95% intervals came from {settings['bootstrap']} resamplings."
+
+
+def _input(outputs: Outputs) -> Iterator[str]:
+    settings, summary = outputs.record.settings, outputs.record.summary
+    if settings.get("reference"):
+        yield f"The reference tissue was {cell(settings['reference'])}."
+    if "input" not in outputs.tables:
+        return
+    yield "The input was the concentration of the parent compound in arterial plasma."
+    if model := summary.get("blood", {}).get("parent_fraction_model"):
+        yield f"The parent fraction was described by this model: {model}."
+    if summary.get("delay") is not None:
+        yield f"The input was delayed by {summary['delay']:.1f} s."
+    if settings.get("vb") is not None:
+        yield f"The blood volume fraction was fixed at {cell(settings['vb'])}."
+    else:
+        yield "The blood volume fraction was estimated from the data."

@@ -1,14 +1,17 @@
 """Whether a reconstruction can be trusted: convergence, the counts, the pose and the findings."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from petbayes.core.image import Image
 from petbayes.core.outputs import Outputs
 from petbayes.report.content import BLUE, GREY, INK, Chart, Section, label_axes
-from petbayes.report.maps import centre_of, layer, map_chart, underlay
+from petbayes.report.layers import centre_of, layer, main_image
+from petbayes.report.maps import map_chart
 from petbayes.report.text import cell, counted, tabulate, unit_of, with_unit
 
 if TYPE_CHECKING:
@@ -41,10 +44,11 @@ def _findings(outputs: Outputs) -> Section | None:
                 charts.append(map_chart(evidence, voxel, title=f"Evidence at finding {row}"))
         else:
             charts.append(map_chart(evidence, centre_of(evidence.image)))
-    if len(table) and "findings" in outputs.images:
-        outlines = layer(outputs, "findings")
-        below = underlay(outputs, outlines.image.grid)
-        charts.append(map_chart(outlines, centre_of(outlines.image), below))
+    if len(table) and "findings" in outputs.images and (main := main_image(outputs)):
+        found = outputs.images["findings"]
+        outlines = replace(layer(outputs, "findings"), limits=(0, 1))
+        first = Image(found.values == 1, found.grid)
+        charts.append(map_chart(layer(outputs, main), centre_of(first), outlines, "Outlines"))
     caption = "The counts were searched for activity that the anatomy does not explain. "
     if not len(table):
         return Section("findings", "Findings", caption + "None was found.", charts)

@@ -6,17 +6,24 @@ import pandas as pd
 from petbayes.core.errors import InputError
 from petbayes.core.outputs import Outputs
 from petbayes.report.blood import input_sections
+from petbayes.report.cohort import cohort_sections
+from petbayes.report.comparison import comparison_sections
 from petbayes.report.content import Chart, Section
 from petbayes.report.curves import curve_sections
 from petbayes.report.digest import key_table, main_parameter
 from petbayes.report.estimates import interval_charts
-from petbayes.report.maps import centre_of, layer, map_chart, map_sections
+from petbayes.report.layers import centre_of, layer
+from petbayes.report.maps import map_chart, map_sections
 from petbayes.report.reconstruction import reconstruction_sections
 from petbayes.report.text import tabulate, unit_of, with_unit
 
 
 def sections_of(outputs: Outputs) -> list[Section]:
     """The sections in the order of the page, the result first."""
+    if "scans" in outputs.tables:
+        return cohort_sections(outputs)
+    if "agreement" in outputs.tables:
+        return comparison_sections(outputs)
     return [
         *map_sections(outputs),
         *_estimate_sections(outputs),

@@ -110,7 +110,7 @@ def tabulate(frame: "pd.DataFrame", units: Mapping[str, str], most_rows: int = 2
         if end in ("lo", "hi") and is_number and low in shown and high in shown:
             if end == "hi":
                 continue
-            header.append("95% interval")
+            header.append("95% interval" if not stem or stem in shown else f"95% {stem}s")
             columns.append([_interval(*ends) for ends in zip(values, shown[high], strict=True)])
         else:
             follows_its_estimate = end == "sd" and (not stem or stem in shown)

@@ -15,7 +15,7 @@ from petbayes.core.image import Grid, Image
 from petbayes.core.outputs import Outputs
 from petbayes.io.nifti import to_nibabel
 from petbayes.report.digest import estimate_columns
-from petbayes.report.maps import Layer, centre_of, layer, main_image, underlay
+from petbayes.report.layers import Layer, centre_of, layer, main_image, underlay
 from petbayes.report.text import printable
 
 _MOST_VOXELS = 2_500_000
@@ -23,7 +23,7 @@ _MOST_BYTES = 12_000_000
 """For all the volumes, as text. With NiiVue and the charts, a page stays under 15 MB."""
 _DROPPED_BITS = 11
 """Of a float's 23, which leaves values right to 1 part in 8,000 and makes them compress."""
-_PALETTE_STEPS = 52
+_PALETTE_STEPS = 256
 
 
 @cache
@@ -47,7 +47,8 @@ def viewer_content(outputs: Outputs) -> dict[str, Any] | None:
     crop = _crop(first.image)
     names = dict.fromkeys([*estimate_columns(main)[:2], "anatomy", "order", *outputs.images])
     below = underlay(outputs, grid)
-    volumes, left_out, room = [], [], _MOST_BYTES
+    volumes: list[dict[str, Any]] = []
+    left_out, room = [], _MOST_BYTES
     for name in filter(outputs.images.__contains__, names):
         image, is_underlay = outputs.images[name], below is not None and name == below.name
         if not is_underlay and not image.grid.matches(grid):
@@ -98,16 +99,19 @@ def _cropped(image: Image, crop: tuple[slice, ...]) -> Image:
 def _volume(shown: Layer) -> dict[str, Any]:
     from matplotlib import colormaps
 
-    values = shown.image.values
-    if values.dtype.kind == "f":
-        bits = values.astype(np.float32).view(np.uint32) + np.uint32(1 << _DROPPED_BITS - 1)
-        values = (bits >> _DROPPED_BITS << _DROPPED_BITS).view(np.float32)
+    bits = shown.image.values.astype(np.float32).view(np.uint32)
+    if not shown.is_discrete:
+        bits += 1 << _DROPPED_BITS - 1
+        bits &= 2**32 - 2**_DROPPED_BITS
     palette = colormaps[shown.colour_map](np.linspace(0, 1, _PALETTE_STEPS), bytes=True)
     return {
         "name": printable(shown.name),
         "title": printable(shown.title),
         "unit": printable(shown.unit),
         "limits": shown.limits,
+        "labels": {str(code): printable(name) for code, name in shown.labels.items()}
+        if shown.is_discrete
+        else None,
         "palette": palette[:, :3].tolist(),
-        "file": _packed(to_nibabel(Image(values, shown.image.grid)).to_bytes()),
+        "file": _packed(to_nibabel(Image(bits.view(np.float32), shown.image.grid)).to_bytes()),
     }

@@ -15,21 +15,27 @@ async function importNiivue() {
   return import(URL.createObjectURL(new Blob([source], { type: "text/javascript" })));
 }
 
+// The first colour is for voxels without a value: clear, or black where nothing lies below.
 function colourMap(palette) {
-  const channel = (index) => palette.map((colour) => colour[index]);
-  const I = palette.map((_, step) => Math.round((255 * step) / (palette.length - 1)));
-  return { R: channel(0), G: channel(1), B: channel(2), A: palette.map(() => 255), I };
+  const channel = (index) => palette.map((colour, step) => (step ? (colour[index] ?? 255) : 0));
+  return { R: channel(0), G: channel(1), B: channel(2), A: channel(3), I: [...palette.keys()] };
 }
 
 async function start() {
   const { Niivue, NVImage, SHOW_RENDER, SLICE_TYPE } = await importNiivue();
   const viewer = new Niivue({
-    crosshairColor: [1, 1, 1, 0.6],
-    crosshairWidth: 0.3,
+    crosshairColor: [0.85, 0.85, 0.85, 1],
+    crosshairGap: 8,
+    crosshairWidth: 0.8,
+    crosshairWidthUnit: "percent",
+    fontColor: [1, 1, 1, 1],
+    logLevel: "error",
+    showAllOrientationMarkers: true,
     dragAndDropEnabled: false,
     fontMinPx: 14,
     isNearestInterpolation: true,
     isRadiologicalConvention: false,
+    multiplanarPadPixels: 8,
     multiplanarShowRender: SHOW_RENDER.NEVER,
     sliceType: content.isSlice ? SLICE_TYPE.AXIAL : SLICE_TYPE.MULTIPLANAR,
   });
@@ -40,6 +46,7 @@ async function start() {
     const buffer = await (await unpacked(volume.file)).arrayBuffer();
     viewer.addColormap(`map${index}`, colourMap(volume.palette));
     volume.image = await NVImage.new(buffer, `${index}.nii`, `map${index}`);
+    volume.picture = await NVImage.new(buffer.slice(), `${index}.nii`, `map${index}`);
     controls.map.add(new Option(volume.title, index));
     const term = Object.assign(document.createElement("dt"), { textContent: volume.title });
     volume.readout = document.createElement("dd");
@@ -51,9 +58,10 @@ async function start() {
   const cross = () => viewer.frac2mm(viewer.scene.crosshairPos);
 
   function listValues(mm) {
-    for (const { image, readout, unit } of content.volumes) {
+    for (const { image, readout, unit, labels } of content.volumes) {
       const value = image.getValue(...image.mm2vox(mm));
-      readout.textContent = Number.isFinite(value) ? `${rounded(value)} ${unit}`.trim() : "–";
+      const text = labels ? (labels[value] ?? value) : `${rounded(value)} ${unit}`.trim();
+      readout.textContent = Number.isFinite(value) ? text : "–";
     }
     [..."xyz"].forEach((axis, index) => (controls[axis].value = Number(mm[index].toFixed(1))));
   }
@@ -66,11 +74,14 @@ async function start() {
 
   function paint() {
     chosen().limits = [scale.low.valueAsNumber, scale.high.valueAsNumber];
-    for (const { image, limits } of content.volumes) {
-      [image.cal_min, image.cal_max] = limits;
-      image.opacity = 1;
+    for (const { image, picture, limits } of content.volumes) {
+      if (!viewer.volumes.includes(picture)) continue;
+      // NiiVue hides what lies below the colour bar. Only voxels without a value should be hidden.
+      const floor = limits[0] + (limits[1] - limits[0]) / 128;
+      picture.img.set(image.img.map((value) => Math.max(value, floor)));
+      [picture.cal_min, picture.cal_max] = limits;
+      picture.opacity = picture === viewer.volumes[0] ? 1 : controls.opacity.valueAsNumber;
     }
-    if (viewer.volumes.length > 1) chosen().image.opacity = controls.opacity.valueAsNumber;
     viewer.updateGLVolume();
   }
 
@@ -79,7 +90,7 @@ async function start() {
     const layers = underlay && underlay !== volume ? [underlay, volume] : [volume];
     const place = [...viewer.scene.crosshairPos];
     while (viewer.volumes.length) viewer.removeVolume(viewer.volumes.at(-1));
-    layers.forEach(({ image }) => viewer.addVolume(image));
+    layers.forEach(({ picture }) => viewer.addVolume(picture));
     viewer.scene.crosshairPos = place;
     controls.opacity.parentElement.hidden = layers.length === 1;
     [scale.low.value, scale.high.value] = volume.limits.map(rounded);
