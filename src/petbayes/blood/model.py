@@ -178,13 +178,12 @@ def _as_plasma(series: tuple[Series, ...]) -> tuple[Series, ...]:
 
 def _screened(series: tuple[Series, ...]) -> tuple[list[Marked], list[str]]:
     """Mark the samples to use. One that breaks all the activities of its time has a wrong time."""
-    activities: list[Marked] = []
+    measured = sorted((s for s in series if s.quantity in ACTIVITIES), key=lambda s: s.quantity)
     bad = np.zeros(0)
-    for one in sorted(series, key=lambda one: one.quantity):
-        if one.quantity in ACTIVITIES:
-            broken = breaks(one, doubted=bad)
-            activities.append((one, ~broken))
-            bad = np.union1d(bad, one.time[broken])
+    for one in measured:
+        bad = np.union1d(bad, one.time[breaks(one, doubted=bad)])
+    activities = [(one, ~breaks(one, doubted=bad)) for one in measured]
+    bad = np.unique(np.concatenate([[], *(one.time[~used] for one, used in activities)]))
     good = np.unique(np.concatenate([[], *(one.time[used] for one, used in activities)]))
     mistimed = bad[~near(bad, good)]
     # A fraction at time 0 is a placeholder, since the blood holds no tracer yet.

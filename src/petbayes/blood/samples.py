@@ -71,9 +71,9 @@ def is_continuous(series: Series) -> Bools:
 def breaks(series: Series, doubted: Floats) -> Bools:
     """Which manual samples break a curve that rises once and falls once.
 
-    A sample does when it lies above both its neighbours, or below both, by 25% and by five times
-    the noise. Of two that contradict each other, the one at a `doubted` time goes, and else the one
-    further from its neighbours' line in ln activity over ln time.
+    A sample does when it lies above both its neighbours, or below both, by 25% and by four times
+    the noise; half of that will do at a time that is `doubted` already. Of two that contradict each
+    other, the doubted one goes, or else the one further from its neighbours' line.
     """
     broken = np.zeros(len(series.time), bool)
     index = np.flatnonzero(~is_continuous(series) & (series.time > 0))
@@ -93,11 +93,12 @@ def breaks(series: Series, doubted: Floats) -> Bools:
         share = np.log(time[1:-1] / time[:-2]) / np.log(time[2:] / time[:-2])
         off_line = np.abs(height[1:-1] - (1 - share) * height[:-2] - share * height[2:])
         noise = np.median(off_line[len(off_line) * 2 // 3 :])
-        suspect = excess > max(_BREAK, 5 * noise)
+        in_doubt = near(time, doubted)
+        suspect = excess * (1 + in_doubt) > max(_BREAK, 4 * noise)
         if not suspect.any():
             break
         distance = np.concatenate([excess[:1], off_line, excess[-1:]])
-        worst = np.where(suspect, distance + 100 * near(time, doubted), -1).argmax()
+        worst = np.where(suspect, distance + 100 * in_doubt, -1).argmax()
         broken[index[worst]] = True
         index = np.delete(index, worst)
     return broken

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from petbayes.core.inputs import PlasmaInput
 from petbayes.core.units import activity_scale, is_activity_unit, per_millilitre, time_scale
 from petbayes.io.curves import read_timed_table
 from petbayes.io.inheritance import applicable, entities_of
-from petbayes.io.sidecar import MAX_DAYS, Acquisition, Keys, read_json, validate
+from petbayes.io.sidecar import MAX_DAYS, Acquisition, Keys, column_units, read_sidecars, validate
 from petbayes.io.tables import Column, Table, key_of, source_name
 
 BloodSource = Any
@@ -45,10 +45,6 @@ _NAMES: list[tuple[str, Quantity | None]] = [
 ]
 """Other spellings of the quantities, in a column's title or else in the file's name."""
 _ANY_VALUE = re.compile("values?|(radio)?activity|conc(entration)?|fraction|ratio")
-
-
-class _ColumnKeys(Keys):
-    Units: str = ""
 
 
 class _BloodKeys(Keys):
@@ -127,11 +123,9 @@ def _read_recording(source: Any, acquisition: Acquisition) -> BloodSamples:
     if len(table.lines) > MAX_SAMPLES:
         raise InputError(f"It has more than {MAX_SAMPLES:,} samples.", "Average some of them.")
     sidecars = applicable(path, ".json") if path else []
-    content: dict[str, Any] = dict(getattr(source, "attrs", {}).get("sidecar", {}))
-    for file in sidecars:
-        content |= read_json(file)
-    origin = sidecars[-1] if sidecars else None
-    keys, table = validate(_BloodKeys, content, origin), _with_units(table, content, origin)
+    content = read_sidecars(path) or getattr(source, "attrs", {}).get("sidecar", {})
+    with blame(sidecars[-1] if sidecars else ""):
+        keys, table = validate(_BloodKeys, content, None), table.with_units(column_units(content))
 
     columns = _quantities(table, path)
     finished = any(column.key == "aif" for column, _, _ in columns)
@@ -167,17 +161,6 @@ def _read_recording(source: Any, acquisition: Acquisition) -> BloodSamples:
         )
     files = (path, *sidecars) if path else ()
     return BloodSamples(tuple(series), finished, files, tuple(warnings))
-
-
-def _with_units(table: Table, sidecar: Mapping[str, Any], origin: Path | None) -> Table:
-    """Give each column the unit that the sidecar states, unless it states its own."""
-    units = {
-        key_of(name): validate(_ColumnKeys, entry, origin).Units
-        for name, entry in sidecar.items()
-        if isinstance(entry, Mapping)
-    }
-    columns = [replace(c, unit=c.unit or units.get(c.key, "")) for c in table.columns]
-    return replace(table, columns=columns)
 
 
 def _quantities(table: Table, path: Path | None) -> list[tuple[Column, Quantity, bool]]:

@@ -18,13 +18,14 @@ from petbayes.core.errors import InputError, blame
 from petbayes.core.frames import OVERLAP_TOLERANCE, Curves, Frames
 from petbayes.core.units import activity_scale, is_activity_unit, per_millilitre, time_scale
 from petbayes.io import turku
-from petbayes.io.inheritance import applicable, entities_of
+from petbayes.io.inheritance import entities_of
 from petbayes.io.sidecar import (
     Acquisition,
     Sidecar,
     SidecarSource,
+    column_units,
     find_sidecar,
-    read_json,
+    read_sidecars,
     require_frames,
     stated_frames,
     to_acquisition,
@@ -73,8 +74,10 @@ def read_curves(
     with blame(source_name(source, "data")):
         table, embedded = read_timed_table(source, _MARKS)
         found = find_sidecar(path, sidecar, embedded)
+        units = column_units(read_sidecars(path))
+        table = table.with_units(units)
         if table.find("region") and table.find("tac"):
-            table = _widen(_one_scan(table, found), path)
+            table = _widen(_one_scan(table, found), units)
         regions = _regions(table)
         acquisition = to_acquisition(
             found,
@@ -280,13 +283,10 @@ def _one_scan(table: Table, sidecar: Sidecar) -> Table:
     return table.rows(keep) if columns else table
 
 
-def _widen(table: Table, path: Path | None) -> Table:
-    """The long layout as the wide one. The unit of `TAC` is in its sidecar, and else kBq/mL."""
+def _widen(table: Table, units: dict[str, str]) -> Table:
+    """The long layout as the wide one. petfit writes kBq/mL unless its sidecar says otherwise."""
     activity = table.require("TAC")
-    unit = activity.unit or "kBq"
-    for file in applicable(path, ".json") if path and not activity.unit else []:
-        if isinstance(entry := read_json(file).get(activity.title), dict):
-            unit = str(entry.get("Units", unit))
+    unit = activity.unit or units.get("radioactivity") or "kBq"
     rows: dict[str, list[int]] = {}
     for row, name in enumerate(table.require("region").cells):
         rows.setdefault(name, []).append(row)

@@ -21,13 +21,16 @@ IMAGE_READERS = {
     ".mgh": "nifti:open_by_nibabel",
     ".img": "nifti:open_by_nibabel",
     ".hdr": "nifti:open_by_nibabel",
+    ".v": "ecat:open_ecat",
+    ".dcm": "dicom:open_dicom",
+    ".ima": "dicom:open_dicom",
     ".hv": "interfile:read_image",
 }
 """A name's ending, and the function in `petbayes.io` from a path to `Volumes` or an `Image`."""
 
 
 def is_image(source: object) -> bool:
-    """Whether `source` is an image, or a path that is named like one."""
+    """Whether `source` is an image, a path that is named like one, or a (DICOM) folder."""
     if isinstance(source, str | os.PathLike):
         return _reader(Path(source)) is not None
     return isinstance(source, Image) or hasattr(source, "dataobj")
@@ -63,5 +66,5 @@ def read_image(source: ImageSource) -> Image:
 
 
 def _reader(path: Path) -> str | None:
-    name = path.name.lower()
+    name = ".dcm" if path.is_dir() else path.name.lower()
     return next((IMAGE_READERS[end] for end in IMAGE_READERS if name.endswith(end)), None)

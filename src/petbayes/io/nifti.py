@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from petbayes.core.errors import InputError, blame
 from petbayes.core.image import Image
-from petbayes.io.volumes import Volumes, allocate, checked_grid
+from petbayes.io.volumes import Volumes, allocate, checked_grid, truncated
 
 _HEADERS = (nibabel.Nifti1Header, nibabel.Nifti2Header)
 _MAX_OFFSET = 1 << 26
@@ -115,14 +115,7 @@ def _reading(path: Path) -> Iterator[IO[bytes]]:
         try:
             yield igzip.IGzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file  # type: ignore[misc]
         except (EOFError, igzip.BadGzipFile, isal_zlib.error):
-            raise _truncated() from None
-
-
-def _truncated() -> InputError:
-    return InputError(
-        "The file is truncated or damaged: it holds less than its header announces.",
-        "Copy or convert it again.",
-    )
+            raise truncated() from None
 
 
 def _read_header(stream: IO[bytes]) -> Any:
@@ -136,7 +129,7 @@ def _read_header(stream: IO[bytes]) -> Any:
 def _check_size(path: Path, offset: int, values: int, packed: bool) -> None:
     size, needed = path.stat().st_size, offset + values
     if offset > _MAX_OFFSET or needed > size * (_DEFLATE_LIMIT if packed else 1):
-        raise _truncated()
+        raise truncated()
     if needed > max(_BOMB_BYTES, _BOMB_RATIO * size):
         raise InputError(
             f"Its {size / 1e6:.1f} MB would unpack to {needed / 1e9:.1f} GB, as no scan's do.",
@@ -150,5 +143,5 @@ def _read_values(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]
     for start in range(0, len(target), _CHUNK):
         part = target[start : start + _CHUNK]
         if stream.readinto(part) != len(part):  # type: ignore[attr-defined]
-            raise _truncated()
+            raise truncated()
     return volume.T.astype(dtype.newbyteorder("="), copy=False)

@@ -1,8 +1,8 @@
 """A dynamic scan from a table or a 4D image: in Bq/mL, decay-corrected to injection."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -91,8 +91,13 @@ class ImageScan:
                     volume = np.asfortranarray(volume, dtype=np.float32)
                 yield volume
 
-    def voxels(self, mask: Bools | None = None) -> Voxels:
-        """Read the image once, and keep the voxels in `mask` (None: all)."""
+    def voxels(
+        self, mask: Bools | None = None, watch: Callable[[Floats], None] | None = None
+    ) -> Voxels:
+        """Read the image once, and keep the voxels in `mask` (None: all).
+
+        `watch` is shown each whole frame on the way, and must not change it.
+        """
         mask = (
             np.ones(self.grid.shape, bool, order="F") if mask is None else np.asfortranarray(mask)
         )
@@ -104,6 +109,8 @@ class ImageScan:
         with task("Reading the image", len(duration)) as advance, np.errstate(all="ignore"):
             for volume, row, share in zip(self.volumes(), frames, shares, strict=True):
                 row[:] = volume.T.reshape(-1) if count == mask.size else volume.T[mask.T]
+                if watch:
+                    watch(volume)
                 if not np.isfinite(volume.sum()):
                     volume = np.nan_to_num(volume, posinf=0, neginf=0)
                 mean += share * volume
@@ -129,4 +136,11 @@ def read_scan(
         found = find_sidecar(path, sidecar, stored.keys)
         frames = require_frames(found, stored.count)
         acquisition = to_acquisition(found, frames, need_unit=need_unit, files=stored.files)
-    return ImageScan(acquisition, stored, name)
+    notes = [*acquisition.warnings, *stored.warnings]
+    if abs(injection := acquisition.injection_start) > 1 and not found.origin("InjectionStart"):
+        notes.append(
+            f"The image's header puts the injection at {injection:+g} s from the scan's start, "
+            "and blood times are read from the scan's start. If either is wrong, give "
+            "InjectionStart in the scan's or the blood's sidecar."
+        )
+    return ImageScan(replace(acquisition, warnings=tuple(notes)), stored, name)

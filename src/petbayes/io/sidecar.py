@@ -18,6 +18,7 @@ from petbayes.core.nuclides import decay_constant, nuclide_name
 from petbayes.core.units import ACTIVITY_UNIT, activity_scale, is_activity_unit
 from petbayes.io.inheritance import applicable, raw_sidecars
 from petbayes.io.numerals import is_missing
+from petbayes.io.tables import key_of
 from petbayes.io.text import PathLike, read_text
 
 SidecarSource = PathLike | Mapping[str, Any] | Sequence[PathLike | Mapping[str, Any]] | None
@@ -31,7 +32,9 @@ MAX_DAYS = 60
 class Keys(BaseModel):
     """The keys of a JSON file that we read. Their case is ignored, and null or `n/a` is absent."""
 
-    model_config = ConfigDict(allow_inf_nan=False, str_strip_whitespace=True, defer_build=True)
+    model_config = ConfigDict(
+        allow_inf_nan=False, str_strip_whitespace=True, coerce_numbers_to_str=True, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -50,12 +53,17 @@ class Keys(BaseModel):
 K = TypeVar("K", bound=Keys)
 
 
+class _ColumnKeys(Keys):
+    Units: str = ""
+
+
 class PetKeys(Keys):
     """Times are seconds after TimeZero."""
 
     FrameTimesStart: list[float] | float | None = None
     FrameDuration: list[float] | float | None = None
     Units: str | None = None
+    TracerName: str = ""
     TracerRadionuclide: str | None = None
     RadionuclideHalfLife: PositiveFloat | None = None
     InjectionStart: float | None = None
@@ -86,6 +94,8 @@ class Acquisition:
     ----------
     decay_constant
         λ in 1/s; 0 where the nuclide is unknown.
+    tracer
+        Its name as the sidecar gives it, or empty.
     unit
         `Bq/mL`, or empty where the values are on an unknown scale.
     unit_scale, decay_scale
@@ -102,6 +112,7 @@ class Acquisition:
     frames: Frames
     decay_constant: float
     nuclide: str | None
+    tracer: str
     unit: str
     unit_scale: float
     decay_scale: Floats
@@ -123,6 +134,18 @@ def read_json(path: Path) -> dict[str, Any]:
         if not isinstance(content, dict):
             raise InputError("It holds no keys.", 'A sidecar looks like {"Units": "Bq/mL"}.')
     return content
+
+
+def read_sidecars(path: Path | None) -> dict[str, Any]:
+    """The merged content of the JSON files that apply to a table."""
+    files = applicable(path, ".json") if path else []
+    return {key: value for file in files for key, value in read_json(file).items()}
+
+
+def column_units(content: Mapping[str, Any]) -> dict[str, str]:
+    """The units of a table's columns in its sidecar, by the columns' keys."""
+    entries = {name: entry for name, entry in content.items() if isinstance(entry, Mapping)}
+    return {key_of(name): validate(_ColumnKeys, entries[name], None).Units for name in entries}
 
 
 def validate(model: type[K], content: Mapping[str, Any], source: object) -> K:
@@ -245,6 +268,7 @@ def to_acquisition(
         frames=since_injection,
         decay_constant=decay,
         nuclide=nuclide,
+        tracer=keys.TracerName,
         unit="" if unit_scale is None else ACTIVITY_UNIT,
         unit_scale=unit_scale or 1.0,
         decay_scale=_decay_scale(sidecar, since_injection, decay),

@@ -9,8 +9,8 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -141,6 +141,11 @@ class Table:
                 ) from None
         return np.array(values)
 
+    def with_units(self, units: Mapping[str, str]) -> "Table":
+        """Give each column that states no unit the one under its key."""
+        columns = [replace(c, unit=c.unit or units.get(c.key, "")) for c in self.columns]
+        return replace(self, columns=columns)
+
     def rows(self, keep: Iterable[int]) -> "Table":
         """The table with only these rows."""
         keep = list(keep)
@@ -189,7 +194,7 @@ def split_lines(text: str, separator: str | None) -> Iterator[Row]:
 def _tidy(rows: Iterable[Iterable[object]]) -> Iterator[Row]:
     for line, row in enumerate(rows, 1):
         cells = ["" if cell is None else str(cell).strip() for cell in row]
-        if any(cells):
+        if not all(map(numerals.is_missing, cells)):
             yield line, cells
 
 

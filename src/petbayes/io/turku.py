@@ -65,6 +65,8 @@ def read_dft(path: Path) -> tuple[Table, dict[str, Any]]:
         )
     if len(sides) == len(names):
         names = [n if side == "." else f"{n}_{side}" for n, side in zip(names, sides, strict=True)]
+    if len(set(names)) < len(names) <= len(planes := rows[2][1][1:]):
+        names = [f"{n}_{plane}" for n, plane in zip(names, planes[-len(names) :], strict=True)]
     names = ["weight" if name.lower().startswith("weight") else name for name in names]
     times = ["start", "end"] if timing[1] == "times" else ["time"]
     units = [timing[2]] * len(times) + ["" if unit.lower() in (".", "unknown") else unit] * len(
@@ -100,11 +102,11 @@ def read_sif(path: Path) -> ScanInformation:
 
 
 def _rows(text: str) -> list[Row]:
-    """Cells part at tabs where a line has any, since a name may then hold spaces."""
+    """Cells part at white space; names part at tabs if there are any, and may then hold spaces."""
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
-        line = line.strip()
-        if line and not line.startswith(("#", "```")):
+        line = line.split("#")[0].strip()
+        if line and not line.startswith("```"):
             named = not rows and "\t" in line
             rows.append((number, [c.strip() for c in line.split("\t" if named else None)]))
     return rows

@@ -34,6 +34,7 @@ class Volumes:
     read: Callable[[], Iterator[NDArray[Any]]]
     keys: dict[str, Any] = field(default_factory=dict)
     files: tuple[Path, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, image: Image) -> "Volumes":
@@ -78,6 +79,14 @@ def checked_grid(shape: Sequence[int], affine: Floats, dtype: np.dtype[Any]) -> 
             "Its header does not say where the voxels lie.", "Save it with a valid affine."
         )
     return Grid((i, j, k), affine), max(rest)
+
+
+def truncated() -> InputError:
+    """The error for a file that ends early."""
+    return InputError(
+        "The file is truncated or damaged: it holds less than its header announces.",
+        "Copy or convert it again.",
+    )
 
 
 def allocate(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
