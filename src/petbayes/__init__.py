@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from petbayes.workflows.bids.command import bids as bids
     from petbayes.workflows.compare import compare as compare
     from petbayes.workflows.fit.command import fit as fit
+    from petbayes.workflows.histogram import histogram as histogram
     from petbayes.workflows.project import project as project
     from petbayes.workflows.result import Result as Result
     from petbayes.workflows.result import load as load
@@ -23,6 +24,7 @@ _MODULE_OF = {
     "project": "workflows.project",
     "compare": "workflows.compare",
     "bids": "workflows.bids.command",
+    "histogram": "workflows.histogram",
     "load": "workflows.result",
 }
 __all__ = sorted(_MODULE_OF)

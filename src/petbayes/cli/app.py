@@ -22,6 +22,7 @@ COMMANDS: dict[str, str] = {
     "fit": "Regional curves or a 4D image to V_T, BP_ND or Ki.",
     "bids": "A BIDS study: fit every scan, then test-retest, occupancy and contrasts.",
     "project": "Project an image to a sinogram.",
+    "histogram": "Sort list-mode events into sinograms.",
 }
 
 _INTERRUPTED = 128 + signal.SIGINT

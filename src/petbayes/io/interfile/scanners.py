@@ -7,19 +7,35 @@ from petbayes.core.errors import InputError
 from petbayes.core.scanner import HR_PLUS, MMR, Scanner
 from petbayes.io.interfile.header import Header, Keys
 
-_PRT = Scanner(16, 384, 373.0, 7.0, 6.75, 3.1088, 128, name="PRT-1")
+# Their dimensions are those of STIR 6.3's table. The first name is STIR's.
+_NAMED = {
+    ("PRT-1", "RPT"): Scanner(16, 384, 373, 7, 6.75, 3.1088, 128),
+    ("ECAT 931",): Scanner(8, 512, 510, 7, 13.5, 3.129, 192),
+    ("ECAT 951",): Scanner(16, 512, 510, 7, 6.75, 3.12932, 192),
+    ("ECAT 953",): Scanner(16, 384, 382.5, 7, 6.75, 3.12932, 160, -15),
+    ("ECAT 921", "ECAT EXACT"): Scanner(24, 384, 412.5, 7, 6.75, 3.375, 192, -15),
+    ("ECAT 961", "ECAT HR"): Scanner(24, 784, 412, 7, 6.25, 1.65, 336, -13),
+    ("ECAT 962", "ECAT HR+", "HR+"): HR_PLUS,
+    ("ECAT EXACT 3D", "ECAT 966", "ECAT HR++"): Scanner(48, 576, 412, 7, 4.85, 2.25, 288),
+    ("Siemens mMR", "mMR", "2008"): MMR,
+    ("Siemens mCT", "mCT"): Scanner(55, 672, 421, 7, 4.054, 2.005, 400, 0, 13, 312, 555),
+    ("GE Advance", "GE Discovery LS"): Scanner(18, 672, 463.475, 8.4, 8.5, 1.970177, 283),
+    ("GE Discovery STE",): Scanner(24, 560, 443.1, 8.4, 6.54, 2.397, 329, -4.549),
+    ("GE Discovery 690",): Scanner(24, 576, 405.1, 9.4, 6.54, 2.1306, 381, -5.021, 55, 89, 550),
+    ("GE Signa PET/MR",): Scanner(45, 448, 311.8, 8.5, 5.56, 2.01565, 357, -5.23, 351, 13.02, 390),
+}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())
+
 
 KNOWN = {
-    "ecat962": HR_PLUS,
-    "ecathr+": HR_PLUS,
-    "hr+": HR_PLUS,
-    "siemensmmr": MMR,
-    "mmr": MMR,
-    "2008": MMR,
-    "prt1": _PRT,
-    "rpt": _PRT,
+    _plain(name): replace(scanner, name=names[0])
+    for names, scanner in _NAMED.items()
+    for name in names
 }
-"""Scanners that a header need only name, in lower case without blanks or hyphens."""
+"""The scanners that a header need only name."""
 
 # Attribute: its key, the attribute's value per unit of the key, and the key's range.
 _LENGTHS = {
@@ -59,7 +75,7 @@ def read_scanner(header: Header) -> Scanner:
     """The header's keys, and for those that it lacks the values of the scanner that it names."""
     _refuse_unmodelled(header)
     name = header.text("originating system", header.text("Scanner type", "userdefined"))
-    known = KNOWN.get(re.sub(r"[\s_-]", "", name.lower()))
+    known = KNOWN.get(_plain(name))
     if known is None and _LENGTHS["inner_radius"][0] not in header:
         names = ", ".join(sorted({scanner.name for scanner in KNOWN.values()}))
         raise InputError(
@@ -104,7 +120,7 @@ def scanner_keys(scanner: Scanner) -> Keys:
         (_BINS, scanner.bins),
         ("Default number of arc-corrected bins", scanner.bins),
     ]
-    if scanner.tof_bins:
+    if scanner.tof_bin_time:
         keys.append((_TOF_BINS, scanner.tof_bins))
         keys += [(key, getattr(scanner, name)) for name, key in _TOF_TIMES.items()]
     return [*keys, *scanner.details, (_SHAPE, "Cylindrical"), ("End scanner parameters", "")]
