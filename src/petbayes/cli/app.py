@@ -35,7 +35,7 @@ def build_app(arguments: Sequence[str]) -> App:
     app = App(
         name="petbayes",
         help="PET from counts to physiology, with an uncertainty on every number.",
-        help_format="plaintext",
+        help_format="markdown" if screen.is_terminal else "plaintext",
         help_formatter="default" if screen.is_terminal else "plain",
         console=screen,
         result_action="return_value",

@@ -10,11 +10,9 @@ from petbayes.kinetics.model import Model
 from petbayes.kinetics.result import Estimate, Fit, Spectrum, Status
 from petbayes.kinetics.spectra import MOST_BLOOD, contributions, count_components
 
-SLOTS = 8
-"""The most columns in a support."""
-
 _VECTOR = 8  # the columns are padded with zeros to a multiple of this
-_DIRECT_SD = 0.05  # the prior sd of a vB or R1 that the fit has set to zero
+# A vB, R1 or Ki that the fit sets to zero is uncertain all the same. These are their prior sds.
+_ZERO_SD = np.array([0.05, 0.01 / 60])
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +85,7 @@ class Dictionary:
         status: Ints,
         detail: bool,
     ) -> Fit:
-        """The fit whose (n, SLOTS) `support` and `amplitudes` leave `residual` as their RSS."""
+        """The fit whose (n, slots) `support` and `amplitudes` leave `residual` as their RSS."""
         count, freedom = len(sizes), model.frame_count - 4
         noise = residual / freedom
         readouts = np.hstack([self.readouts, self.curves]) if detail else self.readouts
@@ -96,8 +94,9 @@ class Dictionary:
             per_tissue[: len(self.names) - 1] = self.scales[0]
         values, sd = np.empty((2, len(per_tissue), count))
         order = np.empty(count)
-        direct_sd = _DIRECT_SD / self.scales[0] if self.scales[0] else 0.0
-        tables = (self.full_gram, self.rates, readouts, per_tissue, direct_sd)
+        scales = self.scales[: 2 if model.options.trapped else 1]
+        zero_sd = _ZERO_SD[: len(scales)] / np.where(scales > 0, scales, 1.0)
+        tables = (self.full_gram, self.rates, readouts, per_tissue, zero_sd)
         _linearise(*tables, support, amplitudes, sizes, noise, values, sd, order)
 
         if self.names[0] == "BPND":
@@ -127,7 +126,7 @@ def _linearise(
     rates: Floats,
     readouts: Floats,
     per_tissue: Floats,
-    direct_sd: float,
+    zero_sd: Floats,
     supports: Ints,
     amplitudes: Floats,
     sizes: Ints,
@@ -140,28 +139,29 @@ def _linearise(
 
     With J the curve's derivatives by those, g the readout's and a unit prior on each, the variance
     is gᵀ(JᵀJ/σ² + I)⁻¹g. A readout is divided by 1 − `per_tissue`·μ₀, which is 1 − vB or 1.
+    The first columns, one for each `zero_sd`, have no rate to vary and always take part.
     """
-    columns, outputs = len(rates), len(per_tissue)
-    room = 2 * SLOTS + 1
-    index, scale, present = np.zeros(room, np.int64), np.empty(room), np.empty(SLOTS)
+    columns, outputs, fixed = len(rates), len(per_tissue), len(zero_sd)
+    room = 2 * supports.shape[1] + fixed
+    index, mu, present = np.arange(room), np.empty(room), np.empty(room)
     lower, solved, inverse = np.empty((room, room)), np.empty(room), np.empty(room)
     for row in range(len(sizes)):
-        size, direct = 1, 0.0
+        size, mu[0], mu[1] = fixed, 0.0, 0.0
         for j in range(sizes[row]):
             column, amplitude = supports[row, j], amplitudes[row, j]
-            if column == 0:
-                direct = amplitude
+            present[j] = rates[column]
+            if column < fixed:
+                mu[column] = amplitude
             else:
-                present[size // 2] = rates[column]
                 index[size], index[size + 1] = column, columns + column
-                scale[size] = scale[size + 1] = amplitude
+                mu[size] = mu[size + 1] = amplitude
                 size += 2
-        order[row] = count_components(present, size // 2)
-        scale[0] = max(abs(direct), direct_sd, 1e-6 * np.sqrt(noise[row]))
+        order[row] = count_components(present, sizes[row])
 
         # LDLᵀ of the same matrix in terms of the unscaled columns, where the prior is σ²/μ².
         for j in range(size):
-            pivot = full_gram[index[j], index[j]] + noise[row] / scale[j] ** 2
+            prior = max(mu[j] ** 2, zero_sd[j] ** 2 if j < fixed else 0.0)
+            pivot = full_gram[index[j], index[j]] + noise[row] / prior
             for k in range(j):
                 entry = full_gram[index[j], index[k]]
                 for i in range(k):
@@ -172,10 +172,10 @@ def _linearise(
             inverse[j] = 1 / pivot
 
         for output in range(outputs):
-            total = direct * readouts[0, output]
-            for j in range(1, size, 2):
-                total += scale[j] * readouts[index[j], output]
-            factor = 1 / (1 - per_tissue[output] * direct)
+            total = 0.0
+            for j in range(size):
+                total += mu[j] * readouts[index[j], output] if index[j] < columns else 0.0
+            factor = 1 / (1 - per_tissue[output] * mu[0])
             solved[0] = readouts[0, output] + total * factor * per_tissue[output]
             variance = solved[0] ** 2 * inverse[0]
             for j in range(1, size):

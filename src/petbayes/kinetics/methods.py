@@ -24,7 +24,7 @@ class Method:
     Attributes
     ----------
     model
-        `module:Class` within this package, imported when first used.
+        `module:Class` within this package, imported when first used, or the class itself.
     label
         Its name in BIDS file names.
     inputs
@@ -36,7 +36,7 @@ class Method:
         Whether it fits the blood volume itself. If not, it gets that of each region or cluster.
     """
 
-    model: str
+    model: "str | type[Model]"
     label: str
     inputs: tuple[str, ...]
     options: tuple[str, ...] = ()
@@ -44,6 +44,8 @@ class Method:
 
     def load(self) -> "type[Model]":
         """The method's class."""
+        if not isinstance(self.model, str):
+            return self.model
         module, name = self.model.split(":")
         return getattr(import_module(f"petbayes.kinetics.{module}"), name)
 
@@ -59,6 +61,7 @@ class Method:
 METHODS = {
     "sbl": Method("sbl:SparseBayes", "SBL", BOTH, (*BASIS, "pool")),
     "sbl-paper": Method("sbl_paper:PaperSparseBayes", "SBLpaper", BOTH, BASIS),
+    "bma": Method("bma:Averaging", "BMA", BOTH, (*BASIS, "pool")),
     "spectral": Method("spectral:Spectral", "Spectral", (PLASMA,), BASIS),
     "depict": Method("spectral:Depict", "DEPICT", BOTH, (*BASIS, "penalty")),
     "nlls": Method("compartments:Exponentials", "NLLS", BOTH, (*RATES, "trapped", "order")),

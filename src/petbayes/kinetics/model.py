@@ -66,12 +66,17 @@ class Model(ABC):
     def __init__(self, drive: Drive, weights: Floats, options: Options | None = None) -> None:
         self.drive, self.options = drive, options or Options()
         self.weights = np.asarray(weights, dtype=float)
-        self.frame_count = int(np.count_nonzero(self.weights))
-        if self.frame_count < self.least_frames:
+        self.frame_count = self.check_frames(self.weights)
+
+    @classmethod
+    def check_frames(cls, weights: Floats) -> int:
+        """The number of frames that have a weight, provided that it is enough."""
+        if (count := int(np.count_nonzero(weights))) < cls.least_frames:
             raise InputError(
-                f"Only {self.frame_count} frames have a weight.",
-                f"This method needs a dynamic scan of at least {self.least_frames}.",
+                f"Only {count} frames have a weight.",
+                f"This method needs a dynamic scan of at least {cls.least_frames}.",
             )
+        return count
 
     @classmethod
     def choose(cls, survey: Survey, options: Options) -> Options:
@@ -91,7 +96,7 @@ class Model(ABC):
         def fit_rows(rows: slice) -> tuple[slice | Ints, Fit]:
             block = np.require(flat[rows], float, ["C", "W"])
             status[rows] = screen(block, self.drive.frames.duration)
-            if not status[rows].any():
+            if len(block) and not status[rows].any():
                 return rows, self.fit_block(block, detail)
             good = np.flatnonzero(status[rows] == Status.OK)
             # With no curve to fit, the input stands in, so that the result has its parameters.

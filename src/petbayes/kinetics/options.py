@@ -49,6 +49,8 @@ class Options:
         Let each voxel borrow strength from the image.
     bootstrap
         Take the errors from this many resampled curves.
+    usual_vb
+        Not the user's to give: the blood volume of the curves' region or cluster, for a prior.
     """
 
     delay: float | None = None
@@ -65,10 +67,11 @@ class Options:
     pool: bool | None = None
     bootstrap: int | None = None
     seed: int = 0
+    usual_vb: float | None = None
 
     def given(self) -> list[str]:
         """The names of the settings that are not left to the data."""
-        names = (field.name for field in fields(self) if field.name != "seed")
+        names = (field.name for field in fields(self) if field.name not in ("seed", "usual_vb"))
         return [name for name in names if getattr(self, name) is not None]
 
     def check(self) -> None:

@@ -42,6 +42,20 @@ class Status(IntEnum):
     OUTSIDE = 13
     """The voxel lies outside the mask."""
 
+    @property
+    def text(self) -> str:
+        """As a table shows it."""
+        return self.name.lower()
+
+    @property
+    def reason(self) -> str:
+        """Why the main parameter is missing, from `TRAPPED` up."""
+        return {
+            Status.TRAPPED: "the tracer is trapped there, so Ki is given instead",
+            Status.NO_SIGNAL: "the curve is zero or negative",
+            Status.NOT_FINITE: "the curve has a missing value",
+        }.get(self, "the model does not describe the curve")
+
 
 @dataclass(frozen=True, eq=False)
 class Estimate:

@@ -11,7 +11,7 @@ import numpy as np
 
 from petbayes.core.arrays import Floats, Ints
 from petbayes.core.jit import inlined, kernel
-from petbayes.kinetics.dictionary import SLOTS, Dictionary
+from petbayes.kinetics.dictionary import Dictionary
 from petbayes.kinetics.drive import Drive
 from petbayes.kinetics.model import Model
 from petbayes.kinetics.options import Options
@@ -19,6 +19,9 @@ from petbayes.kinetics.result import Fit, Status
 
 LEAST_GAIN = 0.01
 """Of twice the log marginal likelihood: the search stops when no step gains this much."""
+
+SLOTS = 8
+"""The most columns in a support."""
 
 _MOST_STEPS = 200
 _LEAST_MISFIT = 1e-9  # of a curve's squared norm, so that noise-free curves stay well posed

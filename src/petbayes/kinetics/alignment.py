@@ -1,0 +1,93 @@
+"""Blood against the brain: the delay between them, and whether their units can be the same."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from petbayes.core.arrays import Floats
+from petbayes.core.errors import InputError
+from petbayes.core.frames import Frames
+from petbayes.core.inputs import PlasmaInput
+from petbayes.kinetics.convolution import frame_averages, input_averages
+from petbayes.kinetics.drive import Drive
+from petbayes.kinetics.model import FASTEST_RATE
+from petbayes.kinetics.pairs import fit_pairs
+
+LONGEST_DELAY = 120.0
+"""Seconds, either way."""
+
+_EARLY = 600.0  # seconds after the tracer's arrival in which the frames speak of the delay
+_EARLY_FRAMES = 10
+
+# The brain's area under its curve, over whole blood's. Its own vessels give it 0.03 or more.
+_LEAST_RATIO, _USUAL_RATIO, _MOST_RATIO = 0.015, 2.0, 200.0
+_MOST_UPTAKE = 5 / 60  # mL/cm³/s, above any tissue's blood flow
+_MISTAKES = {
+    1e3: "kBq/mL where Bq/mL is stated (or MBq/mL for kBq/mL)",
+    1e6: "MBq/mL where Bq/mL is stated",
+    37e3: "µCi/mL where Bq/mL is stated",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Delay:
+    """The best delay in seconds, and the (tried,) delays with their cost, m·ln(RSS / best RSS)."""
+
+    seconds: float
+    tried: Floats
+    cost: Floats
+
+
+def sees_arrival(frames: Frames, blood: PlasmaInput, weights: Floats) -> bool:
+    """Whether the scan began early enough to tell the delay and the blood volume."""
+    return bool(np.count_nonzero(weights[frames.start < _arrival(blood) + 180]) >= 2)
+
+
+def estimate_delay(frames: Frames, blood: PlasmaInput, brain: Floats, weights: Floats) -> Delay:
+    """The delay at which whole blood and two exponentials best fit the brain's early frames."""
+    early = slice(max(np.count_nonzero(frames.start < _arrival(blood) + _EARLY), _EARLY_FRAMES))
+
+    def misfit(delays: Floats, bases: int) -> Floats:
+        rates = np.append(0.0, np.geomspace(2e-4, FASTEST_RATE, bases))
+        start, end = frames.start[early] - delays[:, None], frames.end[early] - delays[:, None]
+        direct = input_averages(blood.time, blood.whole_blood, start, end)
+        basis = frame_averages(blood.time, blood.parent_plasma, start, end, rates)
+        return fit_pairs(direct, basis, brain[early], weights[early], False).misfit.min(axis=1)
+
+    tried = np.arange(-LONGEST_DELAY, LONGEST_DELAY + 1, 2)
+    misfits = misfit(tried, 40) + 1e-12
+    cost = np.count_nonzero(weights[early]) * np.log(misfits / misfits.min())
+    # On precise curves a coarse set of rates would bias the delay.
+    fine = tried[cost.argmin()] + np.arange(-3, 3.1, 0.25)
+    return Delay(float(fine[misfit(fine, 200).argmin()]), tried, cost)
+
+
+def check_units(drive: Drive, brain: Floats) -> None:
+    """Refuse blood that no tissue could turn into the (frames,) curve of the brain."""
+    assert drive.blood is not None
+    durations = drive.frames.duration
+    if not min(drive.integral.max(), drive.blood @ durations) > 0:
+        raise InputError(
+            "The blood holds no activity before the scan ends.",
+            "Check its values, and that its times are in the unit that it states.",
+        )
+    ratio = (brain @ durations) / (drive.blood @ durations)
+    late = drive.integral > drive.integral.max() / 2
+    uptake = np.median(brain[late] / drive.integral[late])
+    if _LEAST_RATIO < ratio < _MOST_RATIO and uptake < _MOST_UPTAKE:
+        return
+    excess = abs(np.log(ratio / _USUAL_RATIO))
+    mistake = _MISTAKES[min(_MISTAKES, key=lambda factor: abs(np.log(factor) - excess))]
+    if ratio > _USUAL_RATIO:
+        cause = f"{ratio:,.0f} times the blood's activity, which no tracer does. The blood's"
+    else:
+        cause = f"{ratio:.2g} of the blood's activity, less than its own vessels do. The scan's"
+    raise InputError(
+        f"The brain holds {cause} values are probably in {mistake}.",
+        "Correct the Units in the sidecar of the blood or of the scan.",
+    )
+
+
+def _arrival(blood: PlasmaInput) -> float:
+    """When the plasma first reaches a fifth of its peak."""
+    return float(blood.time[np.argmax(blood.parent_plasma > blood.parent_plasma.max() / 5)])

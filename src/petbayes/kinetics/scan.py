@@ -1,0 +1,291 @@
+"""A method set up for one scan: choose the settings from it, then fit any curves with them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from petbayes.core.arrays import Bools, Floats, Ints
+from petbayes.core.errors import InputError, blame
+from petbayes.core.frames import Frames
+from petbayes.core.inputs import PlasmaInput, ReferenceInput
+from petbayes.core.progress import Advance
+from petbayes.core.threads import blocks, map_threads
+from petbayes.kinetics.alignment import (
+    LONGEST_DELAY,
+    Delay,
+    check_units,
+    estimate_delay,
+    sees_arrival,
+)
+from petbayes.kinetics.clusters import cluster, group_means
+from petbayes.kinetics.drive import Drive
+from petbayes.kinetics.methods import PLASMA, REFERENCE, Method, find_method
+from petbayes.kinetics.model import Model, Survey
+from petbayes.kinetics.options import Options
+from petbayes.kinetics.pairs import Kinetics, describe
+from petbayes.kinetics.result import Fit, Status, gather
+
+MOST_REGIONS = 2000
+"""More curves than this are clustered, as voxels are."""
+
+USUAL_VB = 0.05
+
+_SURVEYED = 400  # curves that a method sees when it chooses its settings
+
+
+@dataclass(frozen=True, eq=False)
+class ScanModel:
+    """A method with every choice that depends on the scan made, and frozen.
+
+    Attributes
+    ----------
+    options
+        The settings of the whole scan, with those chosen from it filled in.
+    models
+        One per region or cluster of voxels, with its own weights and slowest rate.
+    groups
+        (n,) the place in `models` of each curve that the choices were made from.
+    means, sizes
+        (groups, frames) each group's mean curve, and (groups,) its number of curves.
+    delay
+        The search for the delay, if there was one.
+    """
+
+    options: Options
+    models: tuple[Model, ...]
+    groups: Ints
+    means: Floats
+    sizes: Floats
+    delay: Delay | None
+    warnings: tuple[str, ...]
+
+    @cached_property
+    def parameter(self) -> str:
+        """The name of the main parameter."""
+        model = self.models[0]
+        typical = replace(model.options, trapped=self.options.trapped)
+        empty = np.empty((0, len(model.weights)))
+        return next(iter(type(model)(model.drive, model.weights, typical).fit(empty).parameters))
+
+    def fit(
+        self,
+        curves: Floats,
+        groups: Ints | None = None,
+        *,
+        detail: bool = False,
+        advance: Advance | None = None,
+    ) -> Fit:
+        """Fit (..., n, frames) curves, each by the model that (n,) `groups` names.
+
+        By default they are the curves that the choices were made from, or draws of those.
+        `advance` hears of every batch of curves done.
+        """
+        flat = curves.reshape(-1, curves.shape[-1])
+        labels = np.broadcast_to(
+            self.groups if groups is None else groups, curves.shape[:-1]
+        ).ravel()
+
+        def fit_batch(batch: slice) -> list[tuple[Ints, Fit]]:
+            block, parts = np.ascontiguousarray(flat[batch]), []
+            order = np.argsort(labels[batch], kind="stable")
+            for rows in np.split(order, np.flatnonzero(np.diff(labels[batch][order])) + 1):
+                model = self.models[labels[batch.start + rows[0]]]
+                parts.append((batch.start + rows, self._fit_group(model, block[rows], detail)))
+            if advance:
+                advance(len(block))
+            return parts
+
+        batches = map_threads(fit_batch, blocks(len(flat), 8 * self.models[0].block_size))
+        fit = gather([part for parts in batches for part in parts], np.zeros(len(flat), np.uint8))
+        if (main := self.parameter) in fit.parameters:
+            fit = replace(fit, parameters={main: fit[main]} | fit.parameters)
+        return fit.reshape(curves.shape[:-1])
+
+    def _fit_group(self, model: Model, curves: Floats, detail: bool) -> Fit:
+        if self.options.bootstrap:
+            from petbayes.kinetics.bootstrap import bootstrap
+
+            fit = bootstrap(model, curves, detail=detail)
+        else:
+            fit = model.fit(curves, detail=detail)
+        if model.options.trapped and not self.options.trapped:
+            fit.status[fit.status < Status.FAILED] = Status.TRAPPED
+        return fit
+
+
+def default_weights(frames: Frames, curve: Floats, decay_constant: float) -> Floats:
+    """(frames,) the inverse variance of counts, duration × decay / activity, with a mean of 1.
+
+    The activity counts as at least 5% of its peak, or one empty frame would take all the weight.
+    """
+    activity = np.maximum(curve / curve.max(), 0.05) if curve.max() > 0 else 1.0
+    weights = frames.duration * frames.mean_decay(decay_constant) / activity
+    return weights / weights.mean()
+
+
+def choose_model(
+    method: str,
+    frames: Frames,
+    source: PlasmaInput | ReferenceInput,
+    curves: Floats,
+    *,
+    decay_constant: float,
+    options: Options | None = None,
+    weights: Floats | None = None,
+    voxels: bool = False,
+    brain: Bools | None = None,
+    input_name: str | None = None,
+) -> ScanModel:
+    """Choose a method's settings from a scan.
+
+    Parameters
+    ----------
+    curves
+        (n, frames) decay-corrected regions, each a group of its own, or `voxels` to be clustered.
+    decay_constant
+        1/s, for the default weights.
+    weights
+        (frames,) to use for every curve in place of the default.
+    brain
+        (n,) which curves are brain. By default all regions, or the brighter voxels.
+    input_name
+        The file to name if the input is refused.
+    """
+    options = options or Options()
+    kind = PLASMA if isinstance(source, PlasmaInput) else REFERENCE
+    entry = find_method(method, kind, options)
+    voxels = voxels or len(curves) > MOST_REGIONS
+    usable, brain, sample = _find_brain(curves, frames, brain, voxels)
+    mean = group_means(curves, np.zeros(len(curves), np.uint8), brain, 1)[0][0]
+
+    def weights_for(curve: Floats) -> Floats:
+        return default_weights(frames, curve, decay_constant) if weights is None else weights
+
+    mean_weights, model_class = weights_for(mean), entry.load()
+    model_class.check_frames(mean_weights)
+    with blame(input_name or f"--{kind}"):
+        options, delay, warnings = _align(frames, source, mean, mean_weights, options)
+    drive = Drive.of(frames, source, options.delay or 0.0)
+
+    if voxels:
+        groups = cluster(
+            curves, usable, frames, mean, default_weights(frames, mean, decay_constant)
+        )
+        means, sizes = group_means(curves, groups, usable, int(groups.max()) + 1)
+        in_brain = np.bincount(groups[brain], minlength=len(means))
+    else:
+        groups, sizes, in_brain = np.arange(len(curves)), usable.astype(float), brain
+        means = np.where(usable[:, None], curves, mean)
+
+    whole = describe(drive, mean, mean_weights)
+    given = options
+    if "trapped" in entry.options and options.trapped is None:
+        options = replace(options, trapped=whole.trapped)
+    shares = in_brain[in_brain > 0] / in_brain.sum()
+    survey = Survey(drive, mean, mean_weights, means[in_brain > 0], shares, sample)
+    chosen = model_class.choose(survey, _for_group(entry, drive, options, whole, given))
+    options = replace(chosen, vb=given.vb, slowest_rate=given.slowest_rate, trapped=options.trapped)
+
+    models = []
+    for curve in means:
+        # A noisy curve's own weights would favour its low frames, so they come from a fit to it.
+        own_weights = weights_for(describe(drive, curve, mean_weights).fitted)
+        own = _for_group(entry, drive, options, describe(drive, curve, own_weights), given)
+        models.append(model_class(drive, own_weights, own))
+    scan = ScanModel(options, tuple(models), groups, means, sizes, delay, tuple(warnings))
+    if whole.trapped and (options.trapped != given.trapped or scan.parameter[:2] != "Ki"):
+        return replace(scan, warnings=(*warnings, _trapped_warning(scan.parameter)))
+    return scan
+
+
+def _trapped_warning(parameter: str) -> str:
+    cause = "The tracer is trapped: much of it stays for longer than a scan can measure"
+    if parameter.startswith("Ki"):
+        return f"{cause}. The result is therefore {parameter}."
+    return (
+        f"{cause}, so {parameter} means little. Methods sbl, 2tcm-irr and patlak give its influx."
+    )
+
+
+def _find_brain(
+    curves: Floats, frames: Frames, brain: Bools | None, voxels: bool
+) -> tuple[Bools, Bools, Floats]:
+    """Which curves can be fitted, which of those are brain, and a sample of these by brightness."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        area = curves @ frames.duration.astype(curves.dtype)
+    usable = np.isfinite(area) & (area > 0)
+    if not usable.any():
+        raise InputError(
+            "No curve can be fitted: each is zero, negative or has a missing value.",
+            "Check the data, and the mask if there is one.",
+        )
+    if brain is not None and (brain & usable).any():
+        brain = brain & usable
+    else:
+        brain = usable & (area > 0.4 * np.quantile(area[usable], 0.98)) if voxels else usable
+    area[~brain] = 0
+    rising = np.argsort(area)[-np.count_nonzero(brain) :]
+    count = min(len(rising), _SURVEYED)
+    sample = curves[rising[((np.arange(count) + 0.5) * len(rising) / count).astype(int)]]
+    return usable, brain, sample.astype(float)
+
+
+def _align(
+    frames: Frames,
+    source: PlasmaInput | ReferenceInput,
+    brain: Floats,
+    weights: Floats,
+    options: Options,
+) -> tuple[Options, Delay | None, list[str]]:
+    """Hold the input against the brain: the options with the delay, its search, and warnings."""
+    if isinstance(source, ReferenceInput):
+        return options, None, _check_reference(frames, source)
+    check_units(Drive.of(frames, source, options.delay or 0.0), brain)
+    if not sees_arrival(frames, source, weights):
+        assumed = {"delay": 0.0, "vb": USUAL_VB}
+        assumed = {name: value for name, value in assumed.items() if name not in options.given()}
+        warnings = [
+            f"The frames miss the tracer's arrival, so {name} cannot be estimated: {value:g} is "
+            f"assumed. Pass --{name} to set it."
+            for name, value in assumed.items()
+        ]
+        return replace(options, **assumed), None, warnings  # type: ignore[arg-type]
+    if options.delay is not None:
+        return options, None, []
+    delay = estimate_delay(frames, source, brain, weights)
+    if abs(delay.seconds) >= LONGEST_DELAY:
+        raise InputError(
+            f"The tracer reaches the brain over {LONGEST_DELAY:.0f} s "
+            f"{'later' if delay.seconds > 0 else 'sooner'} than it reaches the blood samples.",
+            "Check the unit and origin of both sets of times, or pass --delay.",
+        )
+    return replace(options, delay=delay.seconds), delay, []
+
+
+def _check_reference(frames: Frames, reference: ReferenceInput) -> list[str]:
+    if not (np.isfinite(reference.values).all() and reference.values @ frames.duration > 0):
+        raise InputError(
+            "The reference curve is zero, negative or has a missing value.",
+            "Choose a reference region within the brain.",
+        )
+    if frames.start[0] < 180:
+        return []
+    return [
+        f"The scan starts {frames.start[0]:.0f} s after injection. The reference curve before "
+        "then is taken to rise evenly from zero, which may bias the result."
+    ]
+
+
+def _for_group(
+    entry: Method, drive: Drive, options: Options, kinetics: Kinetics, given: Options
+) -> Options:
+    """The scan's `options`, with what the method needs to know of one group's kinetics."""
+    if not drive.is_reference and options.vb is None:
+        options = replace(options, usual_vb=kinetics.vb, vb=None if entry.fits_vb else kinetics.vb)
+    if "trapped" in entry.options and given.trapped is None and given.slowest_rate is None:
+        options = replace(options, trapped=options.trapped or kinetics.trapped)
+    if "slowest_rate" in entry.options and options.slowest_rate is None:
+        slowest = kinetics.slowest_beside_trapping if options.trapped else kinetics.slowest_rate
+        options = replace(options, slowest_rate=min(60 * slowest, (options.fastest_rate or 1) / 2))
+    return options

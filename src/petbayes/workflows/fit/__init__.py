@@ -1,0 +1,1 @@
+"""`petbayes fit`: regional curves or a 4D image to kinetic parameters."""

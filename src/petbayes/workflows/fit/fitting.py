@@ -1,0 +1,124 @@
+"""The fit of one scan's regions or voxels, with what it adds to the job's record."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from petbayes.core.anatomy import in_brain
+from petbayes.core.arrays import Bools, Floats
+from petbayes.core.errors import InputError
+from petbayes.core.frames import OVERLAP_TOLERANCE, Curves, Frames
+from petbayes.core.inputs import PlasmaInput, ReferenceInput
+from petbayes.core.progress import task
+from petbayes.io.curves import read_weights
+from petbayes.io.sidecar import Acquisition
+from petbayes.kinetics.methods import METHODS
+from petbayes.kinetics.options import Options
+from petbayes.kinetics.result import UNITS, Fit, Status
+from petbayes.kinetics.scan import MOST_REGIONS, ScanModel, choose_model
+from petbayes.workflows.fit.inputs import record_files
+from petbayes.workflows.fit.tables import curve_tables, input_tables, kinpar_table
+from petbayes.workflows.job import Job
+
+Source = PlasmaInput | ReferenceInput
+
+_REGULARISED = (
+    "The image was reconstructed with a prior, so its frames' scatter about the fit understates "
+    "the error, and no sd or interval is given. `petbayes dynamic` gives them from the counts."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitting:
+    """A job's method and options, on the `frames` of a scan that are to be fitted."""
+
+    job: Job
+    method: str
+    options: Options
+    acquisition: Acquisition
+    frames: Frames
+    weights: Floats | None
+    input_name: str | None = None
+
+    @classmethod
+    def start(
+        cls,
+        job: Job,
+        method: str,
+        options: Options,
+        acquisition: Acquisition,
+        weights: Any = None,
+        end: float | None = None,
+    ) -> "Fitting":
+        """Read the user's `weights`, and drop the frames after `end`."""
+        method, frames = method.lower(), acquisition.frames
+        if end is not None:
+            if not (kept := frames.end <= end + OVERLAP_TOLERANCE).any():
+                raise InputError(f"No frame ends by {end:g} s.", "Give it in seconds.", "--end")
+            frames = Frames(frames.start[kept], frames.end[kept])
+        own = None if weights is None else read_weights(weights, acquisition)[: len(frames)]
+        record_files(job, "weights", weights)
+        origin = "default" if own is None else "given"
+        job.record.settings.update(method=method, weights=origin, end=end)
+        job.record.units.update(
+            activity=acquisition.unit, coefficient="1/min", slowest_rate="1/min"
+        )
+        if "fdg" in acquisition.tracer.lower() and "trapped" in METHODS[method].options:
+            options = replace(options, trapped=options.trapped is not False)
+        if acquisition.regularised:
+            job.warn(_REGULARISED)
+        return cls(job, method, options, acquisition, frames, own)
+
+    def choose(
+        self, source: Source, curves: Floats, *, voxels: bool, brain: Bools | None = None
+    ) -> ScanModel:
+        """Make the scan's choices from (n, all frames) `curves`, and record them."""
+        kept = slice(len(self.frames))
+        with self.job.timed("choose"):
+            model = choose_model(
+                self.method,
+                self.frames,
+                ReferenceInput(source.values[kept])
+                if isinstance(source, ReferenceInput)
+                else source,
+                curves[:, kept],
+                decay_constant=self.acquisition.decay_constant,
+                options=self.options,
+                weights=self.weights,
+                voxels=voxels,
+                brain=brain,
+                input_name=self.input_name,
+            )
+        self.job.warn(*model.warnings)
+        self.job.record.settings.update(asdict(model.options), pool=bool(self.options.pool))
+        del self.job.record.settings["usual_vb"]
+        self.job.record.summary["parameter"] = model.parameter
+        if model.options.delay is not None:
+            self.job.record.summary["delay"] = model.options.delay
+        return model
+
+    def reportable(self, fit: Fit) -> Fit:
+        """`fit` without the errors that would mislead. Its parameters' units are recorded."""
+        self.job.record.units.update({name: UNITS.get(name, "") for name in fit.parameters})
+        return fit.without_errors() if self.acquisition.regularised else fit
+
+    def regions(self, source: Source, curves: Curves) -> dict[str, pd.DataFrame]:
+        """Fit regional curves."""
+        model = self.choose(source, curves.values, voxels=False, brain=in_brain(curves.names))
+        return self.regional_tables(model, curves) | input_tables(model)
+
+    def regional_tables(self, model: ScanModel, curves: Curves) -> dict[str, pd.DataFrame]:
+        """`kinpar`, and the fitted curves unless the regions are too many to look at."""
+        values, detail = curves.values[:, : len(self.frames)], len(curves.names) <= MOST_REGIONS
+        with self.job.timed("fit"), task("Fitting regions", len(values)) as advance:
+            fit = self.reportable(model.fit(values, detail=detail, advance=advance))
+        for status in np.unique(fit.status[fit.status >= Status.TRAPPED]):
+            names = [curves.names[row] for row in np.flatnonzero(fit.status == status)]
+            listed = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if names[6:] else "")
+            self.job.warn(f"No {model.parameter} for {listed}: {Status(status).reason}.")
+        tables = {"kinpar": kinpar_table(curves.names, self.method, model, fit)}
+        if detail:
+            tables |= curve_tables(curves.names, values, model, model.groups, fit)
+        return tables

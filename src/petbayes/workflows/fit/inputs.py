@@ -1,0 +1,135 @@
+"""The scan, and the blood or reference curve that drives it, from whatever the user gave."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from petbayes.core.errors import InputError, blame
+from petbayes.core.frames import Curves
+from petbayes.core.image import Grid, Image
+from petbayes.core.inputs import PlasmaInput, ReferenceInput
+from petbayes.io.curves import TableScan, read_reference
+from petbayes.io.images import is_image
+from petbayes.io.scans import ImageScan, read_scan
+from petbayes.io.sidecar import (
+    Acquisition,
+    SidecarSource,
+    find_sidecar,
+    require_frames,
+    to_acquisition,
+)
+from petbayes.workflows.job import Job
+
+
+def as_list(given: Any) -> list[Any]:
+    """An argument that may be nothing, one thing or several. A list of fractions is one curve."""
+    if not isinstance(given, list | tuple):
+        return [] if given is None else [given]
+    return [np.array(given)] if any(isinstance(item, float) for item in given) else list(given)
+
+
+def record_files(job: Job, role: str, *sources: Any) -> None:
+    """Record those of `sources` that are files."""
+    job.uses(role, *(Path(each) for each in sources if isinstance(each, str | os.PathLike)))
+
+
+def open_scan(
+    job: Job, data: Any, sidecar: SidecarSource, need_unit: bool
+) -> TableScan | ImageScan:
+    """Read a table, or open an image."""
+    scan: TableScan | ImageScan
+    if isinstance(data, np.ndarray) and data.ndim > 2:
+        data = Image(data, Grid(data.shape[:3], np.eye(4)))
+    if isinstance(data, np.ndarray):
+        with blame("data"):
+            values, found = np.atleast_2d(data), find_sidecar(None, sidecar)
+            about = to_acquisition(
+                found, require_frames(found, values.shape[1]), need_unit=need_unit
+            )
+        names = tuple(map(str, range(1, len(values) + 1)))
+        scan = TableScan(
+            about, Curves(about.frames, names, values * about.unit_scale * about.decay_scale)
+        )
+    else:
+        scan = read_scan(data, sidecar, need_unit=need_unit)
+    job.uses("data", *scan.acquisition.files)
+    job.warn(*scan.acquisition.warnings)
+    return scan
+
+
+def plasma_input(
+    job: Job, blood: list[Any], acquisition: Acquisition
+) -> tuple[PlasmaInput, dict[str, pd.DataFrame]]:
+    """The input function, and the tables that show how it came from the samples."""
+    if isinstance(blood[0], PlasmaInput):
+        return blood[0], {}
+    from petbayes.blood.model import fit_blood
+    from petbayes.io.blood import read_blood
+
+    samples = read_blood(blood, acquisition)
+    job.uses("blood", *samples.files)
+    with blame(samples.files[0] if samples.files else "--blood"):
+        fitted = fit_blood(samples, acquisition.frames)
+    job.warn(*fitted.warnings)
+    job.record.summary["blood"] = fitted.summary
+    return fitted.input, fitted.tables()
+
+
+def table_reference(job: Job, reference: list[Any], scan: TableScan) -> ReferenceInput:
+    """The mean of the named columns, or a curve from elsewhere."""
+    names = dict(enumerate(scan.curves.names))
+    if (rows := named_regions(job, reference, names, numbered=False)) is not None:
+        return ReferenceInput(scan.curves.values[rows].mean(axis=0))
+    if is_image(reference[0]):
+        raise InputError(
+            "A mask needs a 4D image, and the data are a table.", "Name a column.", "--reference"
+        )
+    return reference_curve(job, reference[0], scan.acquisition)
+
+
+def reference_curve(job: Job, source: Any, acquisition: Acquisition) -> ReferenceInput:
+    """A reference from a file, DataFrame or array of its own."""
+    curve = ReferenceInput(read_reference(source, acquisition))
+    record_files(job, "reference", source)
+    return curve
+
+
+def named_regions(
+    job: Job, reference: list[Any], names: Mapping[int, str], *, numbered: bool
+) -> list[int] | None:
+    """The keys of `names` that `reference` names, or None if it is one mask or curve."""
+    keys = {str(key): key for key in names} if numbered else {}
+    keys |= {name.casefold(): key for key, name in names.items()}
+    keys |= {name: key for key, name in names.items()}
+    found = []
+    for item in reference:
+        text = str(item).strip() if isinstance(item, str | Real) else None
+        if text is not None and (key := keys.get(text, keys.get(text.casefold()))) is not None:
+            found.append(key)
+        elif len(reference) == 1 and (text is None or os.path.exists(text)):  # noqa: PTH110
+            return None
+        else:
+            raise InputError(
+                f"{text!r} is neither a region nor a file that can stand alone."
+                if text is not None
+                else "A mask or curve cannot be combined with another reference.",
+                _suggestion(text or "", list(names.values())),
+                "--reference",
+            )
+    found = list(dict.fromkeys(found))
+    job.record.settings["reference"] = [names[key] for key in found]
+    return found
+
+
+def _suggestion(text: str, names: list[str]) -> str:
+    if not names:
+        return "Give one mask or curve file, or pass the labels with --regions."
+    likely = [name for name in names if text.casefold() in name.casefold()]
+    likely = likely or difflib.get_close_matches(text, names, n=6) or names
+    return f"The regions include {', '.join(likely[:12])}."
