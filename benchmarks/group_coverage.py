@@ -1,0 +1,135 @@
+"""Do the group level's intervals cover the truth, on cohorts simulated from curves?
+
+    python -m benchmarks.group_coverage [PEOPLE [COHORTS [SEED]]]
+
+Each person of a pool has four scans, fitted by `petbayes.fit` to an input whose scale and parent
+fraction are both wrong. Cohorts are drawn from the pool and analysed with default settings.
+"""
+
+import sys
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+import petbayes
+from petbayes.core.inputs import PlasmaInput
+from petbayes.group.cohort import ALL_REGIONS, analyse
+from petbayes.group.design import Design
+from petbayes.io.sidecar import sidecar_keys
+from petbayes.kinetics.drive import Drive
+from petbayes.simulation import curves as simulated
+
+BINDING = np.geomspace(0.4, 3.0, 12)
+NOISE = np.tile([0.01, 0.02, 0.04], 4)
+TREATMENT = np.tile([1.0, 1.1, 1.2, 1.3], 3)
+"""Per region: the typical k3/k4, the curve's noise, and the factor of the treatment on V_T."""
+
+OCCUPANCY = (0.2, 0.9)
+SESSIONS = ("baseline", "rescan", "blocked", "treated")
+FRAMES = simulated.standard_frames()
+
+
+def fit_scan(rng, volume, binding, input_error):
+    """The table `kinpar` of a scan with this V_ND and k3/k4."""
+    shape = {"clearance": 0.012 * rng.lognormal(0, 0.2), "metabolism": 0.04 * rng.lognormal(0, 0.2)}
+    k1 = 0.3 * rng.lognormal(0, 0.15, len(binding))
+    constants = np.column_stack([k1, k1 / volume, 0.08 * binding, np.full_like(k1, 0.08)])
+    drive = Drive.of(FRAMES, simulated.bolus_input(**shape), 0.0)
+    clean = simulated.two_tissue_curves(drive, constants, 0.05)
+    noisy = rng.normal(clean, NOISE[:, None] * simulated.noise_sd(FRAMES, clean, 1.0))
+
+    shape["metabolism"] *= rng.lognormal(0, input_error)
+    seen, scale = simulated.bolus_input(**shape), rng.lognormal(0, input_error)
+    blood = PlasmaInput(seen.time, scale * seen.parent_plasma, scale * seen.whole_blood)
+    fitted = petbayes.fit(noisy, blood=blood, sidecar=sidecar_keys(FRAMES, "C11"), threads=1)
+    return fitted.to_dataframe()[["region", "VT", "VT_sd"]]
+
+
+def simulate_pool(rng, people, input_error):
+    """All scans' estimates by (subject, session), and each person's true occupancy and V_ND."""
+    estimates, truth = {}, {}
+    for subject in map(str, range(people)):
+        volume, share = 2.0 * rng.lognormal(0, 0.1), rng.uniform(*OCCUPANCY)
+        binding = BINDING * rng.lognormal(0, 0.15) * rng.lognormal(0, 0.08, len(BINDING))
+        bindings = binding, binding, (1 - share) * binding, TREATMENT * (1 + binding) - 1
+        for session, theirs in zip(SESSIONS, bindings, strict=True):
+            table = fit_scan(rng, volume, theirs, input_error)
+            estimates[subject, session] = table.assign(scan=f"{subject}_{session}")
+        truth[subject] = {"occupancy": 100 * share, "VND": volume}
+    return estimates, pd.DataFrame(truth).T
+
+
+def analysed(estimates, members, **asked):
+    """The tables of a cohort of (subject, session) scans."""
+    scans = pd.DataFrame(members, columns=["subject", "session"])
+    scans["scan"] = scans["subject"] + "_" + scans["session"]
+    kinpar = pd.concat([estimates[member] for member in members])
+    design = Design.parse(**asked)
+    return analyse(kinpar, scans, "VT", design).tables
+
+
+def covers(table, name, truth):
+    """Per row, whether the interval holds the truth. One without bounds does."""
+    return ~((table[f"{name}_lo"] > truth) | (table[f"{name}_hi"] < truth)).to_numpy()
+
+
+def contrast_checks(estimates, people):
+    effects = 100 * (np.r_[np.exp(np.log(TREATMENT).mean()), TREATMENT] - 1)
+    for design, first, second in (
+        ("8 people twice", people[:8], people[:8]),
+        ("groups of 12 and 8", people[:12], people[12:20]),
+    ):
+        for session in ("treated", "rescan"):
+            members = [(each, "baseline") for each in first] + [(each, session) for each in second]
+            table = analysed(estimates, members, contrast=("baseline", session))["contrast"]
+            whole = (table["region"] == ALL_REGIONS).to_numpy()
+            if session == "treated":
+                what, hits = "covers the contrast", covers(table, "effect", effects)
+            else:
+                what, hits = "null called significant", (table["p"] < 0.05).to_numpy()
+            yield f"{design}: {what}, all regions", hits[whole]
+            yield f"{design}: {what}, each region", hits[~whole]
+
+
+def occupancy_checks(estimates, truth, people):
+    blocking = [(each, session) for each in people[:5] for session in ("baseline", "blocked")]
+    repeats = [(each, session) for each in people[5:13] for session in ("baseline", "rescan")]
+    asked = {"occupancy": ("baseline", "blocked"), "retest": ("baseline", "rescan")}
+    for design, members in (("with 8 test-retest pairs", blocking + repeats), ("alone", blocking)):
+        table = analysed(estimates, members, **asked)["occupancy"].set_index("subject")
+        each, name = table.drop("mean"), f"5 blocking pairs {design}: covers"
+        for column in ("occupancy", "VND"):
+            yield f"{name} {column}", covers(each, column, truth.loc[each.index, column])
+    yield (
+        "5 blocking pairs: covers mean occupancy",
+        covers(table.loc[["mean"]], "occupancy", truth["occupancy"].mean()),
+    )
+
+
+def coverage(people, cohorts, input_error, seed):
+    """The share of cohorts, or of their people or regions, that meet each check."""
+    rng = np.random.default_rng(seed)
+    estimates, truth = simulate_pool(rng, people, input_error)
+    hits = defaultdict(list)
+    for _ in range(cohorts):
+        drawn = list(rng.choice(truth.index, 20, replace=False))
+        for name, found in (
+            *contrast_checks(estimates, drawn),
+            *occupancy_checks(estimates, truth, drawn),
+        ):
+            hits[name].extend(found)
+    return {name: float(np.mean(found)) for name, found in hits.items()}
+
+
+def main(people=600, cohorts=1000, seed=2027):
+    errors = (0.05, 0.10)
+    columns = [coverage(people, cohorts, error, seed + index) for index, error in enumerate(errors)]
+    print("| Check |", " | ".join(f"Input error {error:.0%}" for error in errors), "|")
+    print("|---|---|---|")
+    for name in columns[0]:
+        print(f"| {name} |", " | ".join(f"{column[name]:.3f}" for column in columns), "|")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

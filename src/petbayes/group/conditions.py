@@ -1,0 +1,73 @@
+"""Naming sets of scans: `baseline`, `ses-test_run-1`, `group=patient,ses-1`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+
+from petbayes.core.errors import InputError
+
+_COLUMN_OF = {"sub": "subject", "ses": "session"}
+
+
+def column_of(entity: str) -> str:
+    """The table column that holds a BIDS entity or another fact."""
+    return _COLUMN_OF.get(entity.casefold(), entity.casefold())
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Scans that have all of some facts. Letter case and leading zeros of runs do not matter.
+
+    Attributes
+    ----------
+    text
+        As the user wrote it: a session's label, BIDS entities, or `COLUMN=VALUE` of
+        participants.tsv or a sessions table. Commas join them.
+    terms
+        The wanted value by column.
+    """
+
+    text: str
+    terms: Mapping[str, str]
+
+    @classmethod
+    def parse(cls, text: str) -> "Condition":
+        """Read `text`."""
+        terms = {}
+        for part in text.split(","):
+            for term in [part] if "=" in part else part.split("_"):
+                *key, value = map(
+                    str.strip, re.split("=" if "=" in term else "-", term, maxsplit=1)
+                )
+                terms[column_of(key[0] if key else "ses")] = value
+        return cls(text, terms)
+
+    def holds(self, facts: Mapping[str, object]) -> bool:
+        """Whether one scan's facts, by column, meet it."""
+        return all(
+            same_label(column, facts.get(column), value) for column, value in self.terms.items()
+        )
+
+    def rows(self, scans: pd.DataFrame) -> pd.DataFrame:
+        """The rows that meet it."""
+        return scans.loc[[self.holds(dict(row)) for _, row in scans.iterrows()]]
+
+    def require(self, scans: pd.DataFrame, option: str) -> None:
+        """Refuse a condition that no scan meets, and say what there is."""
+        if len(self.rows(scans)):
+            return
+        known = [column for column in self.terms if column in scans]
+        listed = (f"{name}: {', '.join(scans[name].dropna().unique()[:12])}" for name in known)
+        found = "; ".join(listed) if len(known) == len(self.terms) else ", ".join(scans.columns)
+        raise InputError(f"No scan is {self.text!r}.", f"The scans have {found}.", option)
+
+
+def same_label(column: str, found: object, wanted: str) -> bool:
+    """Whether a fact is the one wanted."""
+    if not isinstance(found, str):
+        return False
+    if column == "run":
+        return found.lstrip("0") == wanted.lstrip("0")
+    return found.casefold() == wanted.casefold()

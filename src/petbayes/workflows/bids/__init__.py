@@ -1,0 +1,1 @@
+"""A BIDS study: every scan fitted, and then the cohort compared."""

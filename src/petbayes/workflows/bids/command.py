@@ -1,0 +1,233 @@
+"""The public function: its arguments checked, and the level called."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+from petbayes.core.errors import InputError, blame, choose
+from petbayes.io.bids.dataset import Dataset, Scan, Selection, as_label, name_of
+from petbayes.io.bids.derivatives import Derivatives
+from petbayes.io.images import is_image
+from petbayes.io.inheritance import entities_of, stem_of
+from petbayes.kinetics.methods import METHODS
+from petbayes.kinetics.options import flag
+from petbayes.workflows.bids.participant import FAILED, Plan, fit_scans
+from petbayes.workflows.cluster import Scheduler
+from petbayes.workflows.fit.command import check_options, fit
+from petbayes.workflows.job import running
+from petbayes.workflows.result import PathLike, Result
+
+Names = str | Sequence[str] | None
+
+
+def bids(
+    bids_dir: PathLike,
+    out: PathLike,
+    level: str = "participant",
+    *,
+    participant_label: Names = None,
+    select: Names = None,
+    derivatives: PathLike | Sequence[PathLike] | None = None,
+    images: bool = False,
+    reference: Names | PathLike = None,
+    mask: PathLike | None = None,
+    regions: PathLike | None = None,
+    scheduler: "Scheduler | None" = None,
+    retest: Sequence[str] | None = None,
+    occupancy: Sequence[str] | None = None,
+    contrast: Sequence[str] | None = None,
+    covariates: Names = None,
+    group_regions: Names = None,
+    exclude: Names = None,
+    scan_error: float | None = None,
+    method: str = "sbl",
+    overwrite: bool = False,
+    report: bool = True,
+    threads: int | None = None,
+    **options: Any,
+) -> Result:
+    """Fit the scans of a BIDS dataset (`participant`), or compare their results (`group`).
+
+    A scan that fails raises nothing: see the table `scans`. The group level compares the
+    results of each method in `out` apart, with those of `method` first. The other arguments of the
+    participant level choose among them.
+
+    Parameters
+    ----------
+    out
+        The folder of the BIDS derivatives.
+    participant_label
+        The subjects to take; by default all.
+    select
+        Entities to keep, such as `trc-MC1`, `ses-test`, `seg-gtm` or `recording-manual`.
+    derivatives
+        Where the curves, images or input functions are; by default in PETPrep's derivatives.
+    images
+        Fit the images, although there are regional curves.
+    reference
+        The reference tissue: region names, the label of PETPrep's curve or mask, or one mask for
+        all scans. Without it, each scan's blood is the input.
+    mask, regions
+        One image for all scans, which must share its space.
+    scheduler
+        Send the scans to this Dask cluster.
+    retest, occupancy, contrast
+        Two conditions each: session labels, entities (`run-1`) or `COLUMN=VALUE` of
+        participants.tsv. By default the sessions' names and a column `group` decide.
+    covariates
+        Columns of participants.tsv to adjust a contrast between groups for.
+    group_regions
+        The regions to compare, where `*` stands for any text.
+    exclude
+        Conditions whose scans the group level leaves out, such as `sub-13_ses-test`.
+    scan_error
+        The relative sd of the error that all regions of a scan share, for occupancy.
+    method, options
+        As in `fit`: `delay`, `vb`, `tstar`, `bootstrap`, `seed` and so on.
+    overwrite
+        Fit unchanged scans again, and keep no copy of the results that are replaced.
+
+    Examples
+    --------
+    >>> petbayes.bids("study", "study/derivatives/petbayes")  # doctest: +SKIP
+    >>> cohort = petbayes.bids("study", "study/derivatives/petbayes", "group")  # doctest: +SKIP
+    >>> cohort.to_dataframe("occupancy")  # doctest: +SKIP
+    """
+    is_group = choose({"participant": False, "group": True}, level, "level")
+    dataset = Dataset.open(_absolute(bids_dir), [_absolute(each) for each in _listed(derivatives)])
+    folder = Derivatives(_absolute(out))
+    folder.check(dataset.root)
+    selection = _selection(dataset, _listed(participant_label), _listed(select))
+    arguments, files = _fit_arguments(method, _listed(reference), mask, regions, options)
+    named = {"retest": retest, "occupancy": occupancy, "contrast": contrast, "exclude": exclude}
+    named |= {"covariates": covariates, "group_regions": group_regions}
+    of_group: dict[str, Any] = {name: _listed(value) for name, value in named.items() if value}
+    if scan_error is not None:
+        of_group["scan_error"] = scan_error
+
+    with running("bids", out=None, overwrite=overwrite, report=report, threads=threads) as job:
+        job.record.settings.update(level=level.lower(), select=selection, **arguments, **of_group)
+        if is_group:
+            from petbayes.workflows.bids.group import choose_results, group_level
+
+            results = choose_results(folder, selection, arguments, maps=images or bool(files))
+            seed = options.get("seed", 0)
+            return group_level(job, dataset, folder, results, selection, seed=seed, **of_group)
+        if of_group:
+            option = flag(next(iter(of_group)))
+            raise InputError("It applies to the group level.", "Give it there.", option)
+        scans = _scans(dataset, selection, arguments, files, images=images)
+        plan = Plan(dataset.root, folder, arguments, overwrite, report, threads)
+        with job.timed("scans"):
+            table = fit_scans(scans, plan, scheduler)
+        job.record.summary["failed"] = int((table["status"] == FAILED).sum())
+        return job.result({"scans": table})
+
+
+def _listed(value: Any) -> list[str]:
+    values = [value] if isinstance(value, str | os.PathLike) else value or ()
+    return [str(each) for each in values]
+
+
+def _absolute(path: PathLike) -> Path:
+    return Path(os.path.normpath(Path(path).absolute()))
+
+
+def _selection(dataset: Dataset, subjects: list[str], entities: list[str]) -> Selection:
+    """The labels to keep, by entity."""
+    selection = defaultdict(list)
+    for entity in (part for text in entities for part in text.split("_")):
+        key, _, label = entity.partition("-")
+        if not label:
+            raise InputError(f"{entity!r} is no entity.", "Write it like ses-test.", "--select")
+        selection[key].append(label)
+    known = sorted(folder.name.removeprefix("sub-") for folder in dataset.root.glob("sub-*/"))
+    for subject in (label.removeprefix("sub-") for label in subjects):
+        if subject not in known:
+            raise InputError(
+                f"There is no sub-{subject}.",
+                f"Choose from {', '.join(known[:20])}{', ...' * (len(known) > 20)}.",
+                "--participant-label",
+            )
+        selection["sub"].append(subject)
+    return dict(selection)
+
+
+def _fit_arguments(
+    method: str,
+    reference: list[str],
+    mask: PathLike | None,
+    regions: PathLike | None,
+    options: dict[str, Any],
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What `fit` gets for every scan: the settings that are not its defaults, and the images."""
+    choose(METHODS, method, "--method")
+    if options.get("seed", 0) < 0:
+        raise InputError("It is negative.", "Give 0 or more.", "--seed")
+    defaults = signature(fit).bind_partial(**options).signature.parameters
+    arguments = {name: value for name, value in options.items() if value != defaults[name].default}
+    arguments["method"] = method.lower()
+    files = {"mask": mask, "regions": regions}
+    if len(reference) == 1 and is_image(reference[0]):
+        files["reference"], reference = reference[0], [stem_of(Path(reference[0]))]
+    elif curves := [name for name in reference if Path(name).is_file()]:
+        raise InputError(
+            "One file of curves cannot be the reference of every scan.",
+            "Give the name of a region, or a mask.",
+            curves[0],
+        )
+    paths = {role: _absolute(path) for role, path in files.items() if path}
+    for path in paths.values():
+        with blame(path):
+            path.stat()
+    return arguments | ({"reference": reference} if reference else {}), paths
+
+
+def _scans(
+    dataset: Dataset,
+    selection: Selection,
+    arguments: dict[str, Any],
+    files: dict[str, Any],
+    *,
+    images: bool,
+) -> list[Scan]:
+    """What to fit, under the names of the results. Faults that all scans share are bad input."""
+    reference = arguments.get("reference", [])
+    settings = {name: value for name, value in arguments.items() if name != "reference"}
+    check_options(with_blood=not reference, **settings)
+    images = images or bool(files)
+    scans = dataset.scans(
+        images=images, template=bool(files), reference=reference, select=selection
+    )
+    if not any(scan.data for scan in scans):
+        raise InputError(
+            f"It holds no PET image{'' if images else ' or table of curves'}"
+            + (" with the entities chosen." if selection else "."),
+            "Give a dataset with sub-*/pet/*_pet.nii.gz, or PETPrep's output with --derivatives.",
+            dataset.root,
+        )
+    if not reference and not any(scan.blood for scan in scans):
+        raise InputError(
+            "No scan has a blood file (_blood.tsv)"
+            + (" with the entities chosen." if selection else "."),
+            "Name a reference tissue with --reference.",
+            dataset.root,
+        )
+    if arguments.get("pool") and not any(is_image(scan.data) for scan in scans):
+        raise InputError("It applies to images.", "Add --images, or leave it out.", "--pool")
+
+    ending = {"seg": _segmentation(files["regions"])} if "regions" in files else {}
+    ending |= {"ref": as_label("".join(reference))[:40]} if reference else {}
+    model = METHODS[arguments["method"]].label
+    ending["model"] = f"{model}Ref" if reference and model in ("Logan", "Patlak") else model
+    named = (replace(scan, entities=scan.entities | ending, **files) for scan in scans)
+    return list({name_of(scan.entities): scan for scan in named}.values())
+
+
+def _segmentation(labels: Path) -> str:
+    entities = entities_of(labels)
+    return as_label(entities.get("seg") or entities.get("atlas") or stem_of(labels))

@@ -1,0 +1,290 @@
+"""The group level: gather the scans' results, and compare them."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from petbayes.core.anatomy import in_brain
+from petbayes.core.errors import InputError
+from petbayes.group.cohort import analyse, outliers
+from petbayes.group.conditions import Condition, column_of
+from petbayes.group.design import Design, label
+from petbayes.io.bids.dataset import (
+    SCAN_ENTITIES,
+    Dataset,
+    Entities,
+    Selection,
+    acquisition_of,
+    name_of,
+    selected,
+)
+from petbayes.io.bids.derivatives import Derivatives
+from petbayes.io.bids.people import read_facts
+from petbayes.io.results import read_result_table
+from petbayes.workflows.bids.participant import FAILED, FITTED, Outcome, scan_row, stored_manifest
+from petbayes.workflows.job import Job
+from petbayes.workflows.result import Result
+
+_PER_SCAN = ("sub", "ses", "task", "run", "trc")
+"""Results that differ in any other entity, or in their tracer, are never pooled."""
+
+_PERCENT = ("variability", "bias", "limit", "occupancy", "effect", "relative")
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A scan's result, by its `run.json`."""
+
+    folder: Path
+    manifest: dict[str, Any]
+
+    @property
+    def request(self) -> dict[str, Any]:
+        """Its entities, tracer, options and files."""
+        return self.manifest["settings"]["bids"]
+
+    @property
+    def entities(self) -> Entities:
+        """Those of its name."""
+        return self.request["entities"]
+
+    @property
+    def analysis(self) -> str:
+        """What it shares with the results that it may be compared with."""
+        tracer = {"trc": self.request["tracer"].upper()} if self.request["tracer"] else {}
+        return name_of(tracer | {k: v for k, v in self.entities.items() if k not in _PER_SCAN})
+
+
+def choose_results(
+    out: Derivatives, selection: Selection, arguments: dict[str, Any], *, maps: bool
+) -> list[Stored]:
+    """The whole results that have the entities and settings given, those of the method first."""
+    manifests = ((folder, stored_manifest(folder)) for folder in sorted(out.fits.glob("sub-*")))
+    results = [Stored(folder, manifest) for folder, manifest in manifests if manifest]
+    settings = {name: value for name, value in arguments.items() if name not in ("method", "seed")}
+    chosen = [
+        each
+        for each in results
+        if name_of(each.entities) == each.folder.name  # a user's copy must not count twice
+        and selected(each.entities, selection)
+        and all(each.request["options"].get(name) == value for name, value in settings.items())
+        and (each.manifest["images"] or not maps)
+    ]
+    chosen.sort(key=lambda each: each.request["options"]["method"] != arguments["method"])
+    if not chosen or arguments["method"] not in ("sbl", chosen[0].request["options"]["method"]):
+        raise InputError(
+            "It holds no result of the participant level"
+            + (" with these options." if results else "."),
+            "Run that level first.",
+            out.root,
+        )
+    return chosen
+
+
+def group_level(
+    job: Job,
+    dataset: Dataset,
+    out: Derivatives,
+    results: Sequence[Stored],
+    selection: Selection,
+    *,
+    seed: int,
+    exclude: Sequence[str] = (),
+    **asked: Any,
+) -> Result:
+    """Compare the results as `asked` (see `Design.parse`), and save the tables."""
+    results = _usable(job, dataset, results)
+    with job.timed("compare"):
+        conditions = [Condition.parse(text) for text in exclude]
+        tables, flags = _compare(
+            job, dataset.root, results, Design.parse(**asked), conditions, seed
+        )
+    outcomes = [
+        (each.entities, Outcome(FITTED, " ".join(each.manifest["warnings"]))) for each in results
+    ]
+    outcomes += _missing(job, dataset, out, results, selection)
+    scans = pd.DataFrame([scan_row(*each, out, out.group) for each in outcomes])
+    for column, names in flags.items():
+        scans[column] = scans["scan"].isin(names)
+    job.record.settings["seed"] = seed
+    result = job.result(tables | {"scans": scans.sort_values("scan", ignore_index=True)})
+    with out.holding(out.group):
+        out.store(out.group, partial(result.write_into, report=job.report), keep=not job.overwrite)
+    return result
+
+
+def _compare(
+    job: Job,
+    root: Path,
+    results: Sequence[Stored],
+    design: Design,
+    exclude: Sequence[Condition],
+    seed: int,
+) -> tuple[dict[str, pd.DataFrame], dict[str, set[str]]]:
+    """The tables, and the scans that are outliers or excluded."""
+    facts = _facts(root, results)
+    for condition in exclude:
+        condition.require(facts, "--exclude")
+    excluded = {scan for condition in exclude for scan in condition.rows(facts)["scan"]}
+    if (included := facts[~facts["scan"].isin(excluded)]).empty:
+        raise InputError("It leaves no scan.", "Exclude fewer.", "--exclude")
+    design.check(included)
+
+    kinpar = {
+        each.folder.name: _kinpar(job, each) for each in results if each.folder.name not in excluded
+    }
+    by_name = {each.folder.name: each for each in results}
+    parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
+    far: set[str] = set()
+    for analysis, scans in included.groupby("analysis", sort=False):
+        members = [by_name[name] for name in scans["scan"]]
+        parameter = _main_parameter(job, members)
+        _check_alike(job, members)
+        estimates = pd.concat({name: kinpar[name] for name in scans["scan"]}, names=["scan"])
+        estimates = estimates.reset_index("scan")
+        far |= _outliers(job, estimates, scans, parameter)
+        completed = design.completed(scans)
+        found = analyse(estimates, scans, parameter, completed, seed)
+        job.warn(*found.warnings)
+        _record(job, str(analysis), parameter, completed, found.summary)
+        for name, table in found.tables.items():
+            table.insert(0, "analysis", str(analysis))
+            parts[name].append(table)
+
+    joined = {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
+    return {"kinpar": _tidy(included, kinpar)} | joined, {"outlier": far, "excluded": excluded}
+
+
+def _usable(job: Job, dataset: Dataset, results: Sequence[Stored]) -> list[Stored]:
+    """The results that have regions, and whose scan the dataset still holds."""
+    usable = []
+    for each in results:
+        if each.request["raw"] and not os.path.lexists(dataset.root / each.request["raw"]):
+            job.warn(f"{each.folder.name} is left out: {dataset.root} no longer holds its scan.")
+        elif "kinpar" not in each.manifest["tables"]:
+            job.warn(f"{each.folder.name} is left out: it has maps, but no regions.")
+        else:
+            usable.append(each)
+    if not usable:
+        raise InputError(
+            "No scan of this dataset has regional estimates here.",
+            "Run the participant level on curves, or on images with --regions.",
+            results[0].folder.parent,
+        )
+    return usable
+
+
+def _facts(root: Path, results: Sequence[Stored]) -> pd.DataFrame:
+    """A row of text per result: its entities, and its rows of the dataset's tables."""
+    people = read_facts(
+        root, [(each.entities["sub"], each.entities.get("ses")) for each in results]
+    )
+    rows = []
+    for each, facts in zip(results, people, strict=True):
+        own = {"analysis": each.analysis, "scan": each.folder.name, "subject": "", "session": None}
+        own |= {column_of(key): value for key, value in each.entities.items()}
+        rows.append(own | {column: cell for column, cell in facts.items() if column not in own})
+    return pd.DataFrame(rows, dtype=str)
+
+
+def _kinpar(job: Job, result: Stored) -> pd.DataFrame:
+    path = result.folder / "kinpar.tsv"
+    job.uses("kinpar", path)
+    job.record.units.update(result.manifest["units"])
+    return read_result_table(path, **result.manifest["tables"]["kinpar"])
+
+
+def _tidy(facts: pd.DataFrame, kinpar: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """A row per scan and region. A fact named like an estimate gets the suffix `_participant`."""
+    estimates = pd.concat(kinpar, names=["scan"]).reset_index("scan")
+    estimates["brain"] = in_brain(estimates["region"])
+    table = facts.merge(estimates, on="scan", suffixes=("_participant", ""))
+    first = ["analysis", "scan", "subject", "session", *estimates.columns.drop("scan")]
+    return table[[*first, *table.columns.drop(first)]]
+
+
+def _main_parameter(job: Job, members: Sequence[Stored]) -> str:
+    of_scan = {each.folder.name: each.manifest["summary"]["parameter"] for each in members}
+    parameter: str = Counter(of_scan.values()).most_common(1)[0][0]
+    if others := [name for name, theirs in of_scan.items() if theirs != parameter]:
+        job.warn(f"Unlike the other scans, these have no {parameter}: {', '.join(others)}.")
+    return parameter
+
+
+def _check_alike(job: Job, members: Sequence[Stored]) -> None:
+    """Settings that differ between scans would pass for an effect."""
+    settings = [
+        each.request["options"] | {"version": each.manifest["product_version"]} for each in members
+    ]
+    for each, own in zip(members, settings, strict=True):
+        keys = sorted((own.keys() | settings[0].keys()) - {"seed"})
+        if differing := [key for key in keys if own.get(key) != settings[0].get(key)]:
+            job.warn(
+                f"{each.folder.name} and {members[0].folder.name} were fitted with a different "
+                f"{' and '.join(differing)}. Run the participant level on all scans alike."
+            )
+            return
+
+
+def _outliers(job: Job, estimates: pd.DataFrame, scans: pd.DataFrame, parameter: str) -> set[str]:
+    factors = outliers(estimates, scans, parameter)
+    for scan, factor in factors.items():
+        job.warn(
+            f"The whole brain of {scan} is at {factor:.2g} times the level of that session's other "
+            "scans. Check its input and its report; --exclude leaves it out."
+        )
+    return set(factors)
+
+
+def _record(job: Job, analysis: str, parameter: str, design: Design, found: dict[str, Any]) -> None:
+    summary = job.record.summary
+    quantity = "DVR" if parameter == "BPND" else parameter
+    summary.setdefault("parameter", parameter)
+    summary.setdefault("quantity", quantity)
+    summary.setdefault("analyses", {})[analysis] = {
+        "parameter": parameter,
+        "quantity": quantity,
+    } | found
+    job.record.settings.setdefault("analyses", {})[analysis] = {
+        "retest": design.retest and label(design.retest),
+        "occupancy": design.occupancy and label(design.occupancy),
+        "contrasts": [label(pair) for pair in design.contrasts],
+    }
+    units = job.record.units
+    units.update(dict.fromkeys(_PERCENT, "%"), VND=units.get("VT", ""))
+
+
+def _missing(
+    job: Job, dataset: Dataset, out: Derivatives, results: Sequence[Stored], selection: Selection
+) -> list[tuple[Entities, Outcome]]:
+    """The scans that failed, and those that the participant level has not seen."""
+    of_scans = {key: labels for key, labels in selection.items() if key in SCAN_ENTITIES}
+    due = {name: each for name, each in dataset.acquisitions.items() if selected(each, of_scans)}
+    models = {each.entities["model"] for each in results}
+    missing = [
+        (entities, Outcome(FAILED, cause))
+        for entities, cause in out.failures()
+        if name_of(acquisition_of(entities)) in due
+        and entities.get("model") in models
+        and not _superseded(entities, results)
+    ]
+    seen = [each.entities for each in results] + [entities for entities, _ in missing]
+    for entities in seen:
+        due.pop(name_of(acquisition_of(entities)), None)
+    unseen = Outcome(FAILED, "The participant level has not fitted it.")
+    missing += [(entities, unseen) for entities in due.values()]
+    if missing:
+        names = ", ".join(name_of(entities) for entities, _ in missing)
+        job.warn(f"These scans have no result, and are left out: {names}.")
+    return missing
+
+
+def _superseded(failed: Entities, results: Sequence[Stored]) -> bool:
+    """Whether there is a result of that scan and model, whose name may say more."""
+    return any(failed.items() <= each.entities.items() for each in results)

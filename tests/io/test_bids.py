@@ -1,0 +1,165 @@
+import json
+
+import pytest
+
+from petbayes.core.errors import InputError
+from petbayes.io.bids.dataset import Dataset, name_of
+from petbayes.io.bids.people import read_facts
+
+
+@pytest.fixture
+def lay_out(tmp_path):
+    """Make empty files, or JSON files from dicts. A name's folder is that of its dataset."""
+
+    def make(*entries):
+        for entry in entries:
+            path, keys = entry if isinstance(entry, tuple) else (entry, {})
+            dataset, _, name = path.rpartition("/")
+            root = tmp_path / "derivatives" / dataset if dataset else tmp_path
+            levels = [part for part in name.split("_") if part[:4] in ("sub-", "ses-")]
+            kind = "anat" if "dseg" in name else "pet"
+            folder = root.joinpath(*levels, kind) if levels else root
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(json.dumps(keys))
+            for described in (root, tmp_path):
+                (described / "dataset_description.json").write_text("{}")
+        return Dataset.open(tmp_path)
+
+    return make
+
+
+def by_name(dataset, **options):
+    return {name_of(scan.entities): scan for scan in dataset.scans(**options)}
+
+
+def names(paths):
+    return [path.name for path in paths]
+
+
+def test_sidecars_are_inherited_and_the_derivatives_own_comes_last(lay_out):
+    dataset = lay_out(
+        ("trc-A_pet.json", {"TracerName": "other"}),
+        "trc-B_pet.json",
+        "sub-1_trc-A_pet.nii.gz",
+        "petprep/sub-1_trc-A_desc-preproc_seg-gtm_tacs.tsv",
+        "petprep/sub-1_trc-A_desc-preproc_seg-gtm_tacs.json",
+    )
+    (scan,) = dataset.scans(reference=["x"])
+    assert names(scan.sidecars) == ["trc-A_pet.json", "sub-1_trc-A_desc-preproc_seg-gtm_tacs.json"]
+    assert scan.tracer == "A"
+
+
+@pytest.mark.parametrize("written", ["PBR28", "[11C]PBR28", "11C-PBR-28", " [C-11] PBR28"])
+def test_a_tracers_name_is_read_without_its_nuclide(lay_out, written):
+    dataset = lay_out("sub-1_pet.nii", ("sub-1_pet.json", {"TracerName": written}))
+    assert dataset.scans()[0].tracer == "PBR28"
+
+
+def test_a_sidecar_that_runs_share_is_no_scan(lay_out):
+    dataset = lay_out("sub-1_pet.json", "sub-1_run-1_pet.nii", "sub-1_run-2_pet.nii")
+    assert list(dataset.acquisitions) == ["sub-1_run-1", "sub-1_run-2"]
+
+
+@pytest.mark.parametrize(
+    ("entities", "zeros", "refused"),
+    [
+        (("rec-a", "rec-b"), ("10:00:00", "10:00:00"), False),
+        (("run-1", "run-2"), ("10:00:00", "10:00:00"), False),
+        (("run-1", "run-2"), ("10:00:00", "13:00:00"), True),
+        (("run-1", "run-2"), (None, None), True),
+        (("trc-a", "trc-b"), ("00:00:00", "00:00:00"), True),
+    ],
+)
+def test_only_scans_of_one_injection_share_blood(lay_out, entities, zeros, refused):
+    for entity, zero in zip(entities, zeros, strict=True):
+        lay_out(f"sub-1_{entity}_pet.nii", (f"sub-1_{entity}_pet.json", {"TimeZero": zero}))
+    dataset = lay_out("sub-1_recording-manual_blood.tsv")
+    key, label = entities[0].split("-")
+    (scan,) = dataset.scans(select={key: [label]})
+    assert ("different injections" in scan.fault) == refused
+
+
+def test_recordings_are_merged_unless_one_is_processed_or_chosen(lay_out):
+    def blood(dataset, **options):
+        return [name.split("-")[-1] for name in names(dataset.scans(**options)[0].blood)]
+
+    raw = lay_out(
+        *(f"sub-1_recording-{name}_blood.tsv" for name in ("auto", "manual")), "sub-1_pet.nii"
+    )
+    assert blood(raw) == ["auto_blood.tsv", "manual_blood.tsv"]
+    both = lay_out("sub-1_recording-processed_blood.tsv", "bloodstream/sub-1_inputfunction.tsv")
+    assert blood(both) == ["processed_blood.tsv"]
+    assert blood(both, select={"recording": ["manual"]}) == ["manual_blood.tsv"]
+    derived = Dataset.open(both.root, [both.root / "derivatives" / "bloodstream"])
+    assert blood(derived) == ["1_inputfunction.tsv"]
+
+
+def test_curves_that_lost_an_entity_are_matched_only_where_that_is_certain(lay_out):
+    scans = by_name(
+        lay_out(
+            *("sub-1_trc-a_pet.json", "sub-2_trc-a_pet.json", "sub-2_trc-b_pet.json"),
+            *("petprep/sub-1_seg-x_tacs.tsv", "petprep/sub-2_seg-x_tacs.tsv"),
+        ),
+        reference=["x"],
+    )
+    assert not scans["sub-1_trc-a_seg-x"].fault
+    assert "sub-2_trc-a or sub-2_trc-b" in scans["sub-2_seg-x"].fault
+
+
+def test_each_segmentation_and_correction_keeps_its_own_reference(lay_out):
+    variants = [f"{pvc}{rest}" for pvc in ("", "pvc-MG_") for rest in ("seg-a", "label-cb")]
+    dataset = lay_out(*(f"petprep/sub-1_{each}_desc-preproc_tacs.tsv" for each in variants))
+    found = {name: scan.reference.name for name, scan in by_name(dataset, reference=["CB"]).items()}
+    assert found == {
+        "sub-1_seg-a": "sub-1_label-cb_desc-preproc_tacs.tsv",
+        "sub-1_pvc-MG_seg-a": "sub-1_pvc-MG_label-cb_desc-preproc_tacs.tsv",
+    }
+
+
+def test_an_unprocessed_scan_never_stands_in_among_processed_ones(lay_out):
+    dataset = lay_out("sub-1_pet.nii", "sub-2_pet.nii", "petprep/sub-1_desc-preproc_pet.nii")
+    assert "Preprocess it first" in by_name(dataset, reference=["x"])["sub-2"].fault
+
+
+def test_labels_follow_the_images_space(lay_out):
+    images = (f"petprep/sub-1_space-{space}_desc-preproc_pet.nii.gz" for space in ("T1w", "MNI"))
+    dataset = lay_out(*images, "petprep/sub-1_seg-gtm_dseg.nii.gz")
+    assert list(by_name(dataset)) == ["sub-1_space-T1w_seg-gtm"]
+    for options in ({"template": True}, {"select": {"space": ["MNI"]}}):
+        assert by_name(dataset, **options)["sub-1_space-MNI"].regions is None
+
+
+def test_one_atlas_is_refused_for_images_in_each_persons_space(lay_out):
+    with pytest.raises(InputError, match="one template's space"):
+        lay_out("petprep/sub-1_space-T1w_desc-preproc_pet.nii.gz").scans(template=True)
+
+
+def test_two_files_of_one_scan_are_refused(lay_out):
+    (scan,) = lay_out("sub-1_pet.nii", "sub-1_pet.nii.gz").scans(reference=["x"])
+    assert "Keep one" in scan.fault
+
+
+@pytest.mark.parametrize("name", ["pet001", "pet002", "pet003", "pet004", "pet005", "pet006"])
+def test_the_bids_examples_scans_are_all_found(data, name):
+    root = data / "bids_examples" / name
+    expected = sorted(path.name.removesuffix("_pet.json") for path in root.rglob("*_pet.json"))
+    assert list(Dataset.open(root).acquisitions) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "participant_id\tgenotype\tage\nsub-01\tH\tn/a\nsub-02\tM\t30\n",
+        "\ufeffParticipant_ID;Genotype;Age\r\n\r\n1;H;\r\n2;M;30\r\n",
+        "participant_id\tgenotype\nsub-01\tH\nsub-02\tM\n",
+    ],
+)
+def test_participants_and_sessions_are_read_as_people_save_them(tmp_path, text):
+    (tmp_path / "participants.tsv").write_text(text, encoding="utf-8")
+    (tmp_path / "sub-02").mkdir()
+    (tmp_path / "sub-02" / "sub-02_sessions.tsv").write_text("session_id\tage\nses-b\t31\n")
+    assert read_facts(tmp_path, [("01", None), ("02", "b"), ("03", None)]) == [
+        {"genotype": "H"},
+        {"genotype": "M", "age": "31"},
+        {},
+    ]
