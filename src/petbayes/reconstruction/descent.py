@@ -122,13 +122,11 @@ def search(
     falling = move < 0
     limit = float(np.min(point.theta[falling] / -move[falling], initial=1e3))
     change = model.operator.forward(prior.image(move))
-    residual = np.empty_like(change)
     low, low_slope, high, high_slope, length = 0.0, first_slope, limit, np.nan, 1.0
     for trial in range(_MOST_TRIALS):
         theta = np.maximum(point.theta + np.float32(length) * move, 0)
         penalty, gradient = prior.value_and_gradient(theta)
-        model.compare(_advance(point.lines, change, length, residual), with_value=False)
-        slope = dot(residual, change) + dot(gradient, move)
+        slope = model.slope(point.lines, change, length) + dot(gradient, move)
         is_done = abs(slope) < -_FLAT_ENOUGH * first_slope or (slope < 0 and length >= limit)
         if is_done or trial == _MOST_TRIALS - 1:
             break
@@ -140,15 +138,9 @@ def search(
             length = min(limit, length / max(1 - slope / first_slope, 0.1))
         else:  # the secant, kept from the ends because a logarithm's slope has a pole
             length = low + (high - low) * min(max(low_slope / (low_slope - high_slope), 0.1), 0.9)
-    del residual
-    lines = _advance(point.lines, change, length, change)
-    return _finish(model, prior, theta, lines, penalty, gradient), length
-
-
-def _advance(lines: Singles, change: Singles, length: float, out: Singles) -> Singles:
-    np.multiply(change, np.float32(length), out=out)
-    out += lines
-    return np.maximum(out, 0, out=out)  # rounding can take a sum just below zero
+    change *= np.float32(length)
+    change += point.lines
+    return _finish(model, prior, theta, change, penalty, gradient), length
 
 
 def _finish(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from petbayes.core.arrays import Bools
 from petbayes.core.errors import InputError
-from petbayes.core.jit import kernel
+from petbayes.core.jit import inlined, kernel
 from petbayes.core.sinogram import Views
 from petbayes.core.threads import blocks, map_threads
 from petbayes.projection.operator import Operator
@@ -122,11 +122,21 @@ class CountModel:
         """`value` from the projections A·x, which are replaced by mult·(offset − y/μ)."""
 
         def compare(views: slice) -> float:
-            terms = (term.ravel() for term in self.terms(views))
-            flat = lines[views].reshape(-1, copy=False)
-            return compare_counts(flat, *terms, np.float32(offset), with_value)
+            flat, terms = lines[views].reshape(-1, copy=False), self._flat_terms(views)
+            value = _half_deviance(flat, *terms) if with_value else 0.0
+            _to_residuals(flat, *terms, np.float32(offset))
+            return value
 
         return sum(map_threads(compare, self._blocks()))
+
+    def slope(self, lines: Singles, change: Singles, length: float) -> float:
+        """The derivative of `value` in `length`, at the projections `lines + length·change`."""
+
+        def slope(views: slice) -> float:
+            projections = lines[views].ravel(), change[views].ravel()
+            return _slope(*projections, np.float32(length), *self._flat_terms(views))
+
+        return sum(map_threads(slope, self._blocks()))
 
     def curvature(self, image: NDArray[Any], floor: float = 0.5) -> Singles:
         """The diagonal of the Fisher information, (A∘A)ᵀ·mult²/max(μ, floor)."""
@@ -149,6 +159,9 @@ class CountModel:
         total = np.sum(self.sensitivity, (0, 1, 2), np.float64, where=self.support)
         return (self.support * (self.counts() / np.maximum(total, 1e-300))).astype(np.float32)
 
+    def _flat_terms(self, views: slice) -> list[Singles]:
+        return [term.ravel() for term in self.terms(views)]
+
     def _blocks(self) -> list[slice]:
         shape = self.prompts.shape
         return blocks(shape[0], max(1, _BINS_PER_BLOCK // math.prod(shape[1:])))
@@ -170,27 +183,61 @@ class CountModel:
         return total, back
 
 
+@inlined
+def _mean(line: np.float32, mult: np.float32, additive: np.float32) -> np.float32:
+    return mult * (max(line, np.float32(0)) + additive) + np.float32(FLOOR)
+
+
 @kernel
-def compare_counts(
+def _to_residuals(
+    lines: Singles, prompts: Singles, mult: Singles, additive: Singles, offset: np.float32
+) -> None:
+    for i in range(len(lines)):
+        lines[i] = mult[i] * (offset - prompts[i] / _mean(lines[i], mult[i], additive[i]))
+
+
+@kernel
+def _slope(
     lines: Singles,
+    change: Singles,
+    length: np.float32,
     prompts: Singles,
     mult: Singles,
     additive: Singles,
-    offset: np.float32,
-    with_value: bool,
 ) -> float:
-    """Half the deviance of the projections `lines`, which become mult·(offset − y/μ)."""
-    value = 0.0
-    for index in range(len(lines) if with_value else 0):
-        if mult[index] > 0:
-            mean = np.float64(mult[index]) * (np.float64(lines[index]) + additive[index]) + FLOOR
-            value += mean - prompts[index]
-            if prompts[index] > 0:
-                value += prompts[index] * math.log(prompts[index] / mean)
-    for index in range(len(lines)):
-        single_mean = mult[index] * (lines[index] + additive[index]) + np.float32(FLOOR)
-        lines[index] = mult[index] * (offset - prompts[index] / single_mean)
-    return value
+    total = 0.0
+    for i in range(len(lines)):
+        mean = _mean(lines[i] + length * change[i], mult[i], additive[i])
+        total += change[i] * mult[i] * (np.float32(1) - prompts[i] / mean)
+    return total
+
+
+def _half_deviance(lines: Singles, prompts: Singles, mult: Singles, additive: Singles) -> float:
+    """Σ y·(q − 1 − ln q) with q = μ/y, in which rounding cancels, and μ for each empty bin."""
+    ratios = np.empty_like(lines)
+    empty = _ratios(lines, prompts, mult, additive, ratios)
+    return empty + _sum_misfits(prompts, ratios, np.log(ratios))  # NumPy's logarithm is vectorised
+
+
+@kernel
+def _ratios(
+    lines: Singles, prompts: Singles, mult: Singles, additive: Singles, ratios: Singles
+) -> float:
+    empty = 0.0
+    for i in range(len(lines)):
+        mean = _mean(lines[i], mult[i], additive[i])
+        is_filled = (prompts[i] > np.float32(FLOOR)) & (mult[i] > 0)
+        ratios[i] = mean / prompts[i] if is_filled else np.float32(1)
+        empty += np.float32(0) if is_filled else mean
+    return empty
+
+
+@kernel
+def _sum_misfits(prompts: Singles, ratios: Singles, logarithms: Singles) -> float:
+    total = 0.0
+    for i in range(len(prompts)):
+        total += prompts[i] * (np.float64(ratios[i]) - 1 - logarithms[i])
+    return total
 
 
 def count_model(

@@ -240,9 +240,13 @@ def _warnings(faults: list[str], draws: int, p_value: float) -> tuple[str, ...]:
             f"The chains have not converged after {draws:,} draws each: {', and '.join(faults)}. "
             "Do not rely on the intervals."
         )
-    if p_value < 0.005:
-        found.append(
-            "The counts differ from the model by more than Poisson noise, so the intervals may be "
-            "too narrow. Check the normalisation, attenuation, background and --psf."
-        )
-    return tuple(found)
+    return (*found, *misfit_warnings(p_value))
+
+
+def misfit_warnings(p_value: float) -> tuple[str, ...]:
+    """What to say of a posterior predictive p-value."""
+    warning = (
+        "The counts differ from the model by more than Poisson noise, so the intervals may be "
+        "too narrow. Check the normalisation, attenuation, background and --psf."
+    )
+    return (warning,) if p_value < 0.005 else ()

@@ -48,6 +48,7 @@ def summarise_regions(
 
 
 def _summary(values: Floats, empty: Bools) -> list[NDArray[Any]]:
-    lo, limit, hi = np.quantile(values, [0.025, 0.95, 0.975], axis=0)
+    # Weibull's positions cover 95% on average, however few the draws.
+    lo, limit, hi = np.quantile(values, [0.025, 0.95, 0.975], axis=0, method="weibull")
     interval = [np.where(empty, 0, lo), np.where(empty, limit, hi)]
     return [values.mean(axis=0), values.std(axis=0, ddof=1), *interval]
