@@ -21,6 +21,7 @@ COMMANDS: dict[str, str] = {
     "compare": "Compare results: difference maps, Bland–Altman plots and agreement.",
     "fit": "Regional curves or a 4D image to V_T, BP_ND or Ki.",
     "bids": "A BIDS study: fit every scan, then test-retest, occupancy and contrasts.",
+    "recon": "A sinogram to an image, with its posterior uncertainty.",
     "project": "Project an image to a sinogram.",
     "histogram": "Sort list-mode events into sinograms.",
 }

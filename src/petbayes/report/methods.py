@@ -45,6 +45,8 @@ RECONSTRUCTION_METHODS = {
     "fbp": "filtered back-projection",
 }
 PRIORS = {
+    "fields": "an anatomical prior with one smooth field for each tissue, extended from the"
+    " membrane prior of Gong and Wang, 2001",
     "membrane": "a segmented anatomical membrane prior, extended from that of Gong and Wang, 2001",
     "membrane-paper": "the segmented anatomical membrane prior (Gong and Wang, 2001)",
     "bowsher": "Bowsher's anatomical prior (Bowsher et al., 2004)",
@@ -119,7 +121,7 @@ def _kinetics(outputs: Outputs) -> Iterator[str]:
         f"The {spelled_out(parameter)} was estimated in each {where} by"
         f" {KINETIC_METHODS.get(method, method)}."
     )
-    if parameter != "Ki":
+    if parameter in ("VT", "BPND"):
         yield "Terms follow the consensus nomenclature (Innis et al., 2007)."
     yield from _input(outputs)
     if settings.get("tstar") is not None:

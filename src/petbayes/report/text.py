@@ -21,6 +21,7 @@ _MEANINGS = {
     "VT": "total distribution volume",
     "BPND": "non-displaceable binding potential",
     "Ki": "net influx rate",
+    "Kiref": "influx rate relative to the reference tissue",
 }
 
 

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from petbayes.core.outputs import Outputs
 from petbayes.io.folder import MANIFEST
 from petbayes.io.images import ImageSource, is_image, read_image
 from petbayes.io.labels import read_mask
-from petbayes.io.tables import read_table, source_name
+from petbayes.io.tables import read_table
+from petbayes.io.text import source_name
 from petbayes.report.digest import estimate_columns, main_parameter
 from petbayes.report.text import unit_of
 from petbayes.stats.agreement import agreement
@@ -187,6 +188,8 @@ def _shared_unit(sides: list[_Side], parameter: str) -> str:
 
 def _agreement_row(name: str, level: str, first: Floats, second: Floats) -> dict[str, Any]:
     found = agreement(first, second)
+    if level == "voxels":  # neighbours share their noise: the interval would be far too narrow
+        found = replace(found, bias_lo=np.array(np.nan), bias_hi=np.array(np.nan))
     return {
         "result": name,
         "level": level,
