@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 MARGIN = 120.0
 """Seconds by which the input outlasts the scan, so that a delay can shift it."""
-_WARN_BELOW, _REFUSE_BELOW = 0.8, 0.1
+_WARN_BELOW, _REFUSE_BELOW = 0.8, 0.15
 """The share of the scan that the samples must reach."""
 _LATEST_START = 600.0
 _LONGEST_RISE = 60.0

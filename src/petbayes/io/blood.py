@@ -1,14 +1,11 @@
 """Blood files: BIDS recordings, PMOD's and Turku's curves, and finished input functions."""
 
-import os
 import re
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import NonNegativeFloat
+from pydantic import Field
 
 from petbayes.blood.model import blood_sidecar
 from petbayes.core.arrays import Floats
@@ -20,6 +17,7 @@ from petbayes.io.curves import read_timed_table
 from petbayes.io.inheritance import applicable, entities_of
 from petbayes.io.sidecar import MAX_DAYS, Acquisition, Keys, column_units, read_sidecars, validate
 from petbayes.io.tables import Column, Table, key_of, source_name
+from petbayes.io.text import as_path
 
 BloodSource = Any
 """A path, a DataFrame, a list of them, or a `PlasmaInput`."""
@@ -35,14 +33,15 @@ _BIDS_COLUMNS: dict[str, Quantity] = {
 }
 _BIDS_KEYS = {key_of(name): quantity for name, quantity in _BIDS_COLUMNS.items()}
 _BLOOD = "(wholeblood|blood|wb)"
-_NAMES: list[tuple[str, Quantity | None]] = [
-    (f"{_BLOOD}(to)?plasma(ratio)?|bpr", None),  # the inverse of the next
-    (f"plasma(to)?{_BLOOD}ratio|plasmato{_BLOOD}|plasmafraction|pbratio", "plasma_to_blood"),
-    ("(plasma)?(parent|unchanged|intact)(fraction|percent)|ppf", "parent_fraction"),
-    ("parent(in)?plasma|plasmaparent|parent|(metabolite)?correctedplasma", "parent_plasma"),
-    ("(total)?plasma", "plasma"),
-    (_BLOOD, "whole_blood"),
-]
+_Content = Quantity | Literal["blood_to_plasma"]
+_SPELLINGS: dict[_Content, str] = {
+    "blood_to_plasma": f"{_BLOOD}(toplasma(ratio)?|plasmaratio)|^bpr$",
+    "plasma_to_blood": f"plasma(to{_BLOOD}(ratio)?|{_BLOOD}ratio|fraction)",
+    "parent_fraction": "(plasma)?(parent|unchanged|intact)(frac(tion)?|percent)|^p?pf$",
+    "parent_plasma": "parent(in)?plasma|plasmaparent|parent|(metabolite)?correctedplasma",
+    "plasma": "(total)?plasma",
+    "whole_blood": _BLOOD,
+}
 """Other spellings of the quantities, in a column's title or else in the file's name."""
 _ANY_VALUE = re.compile("values?|(radio)?activity|conc(entration)?|fraction|ratio")
 
@@ -50,7 +49,7 @@ _ANY_VALUE = re.compile("values?|(radio)?activity|conc(entration)?|fraction|rati
 class _BloodKeys(Keys):
     MetaboliteAvail: bool = False
     DispersionCorrected: bool = False
-    DispersionConstant: NonNegativeFloat = 0.0
+    DispersionConstant: Annotated[float, Field(ge=0, le=600)] = 0.0
     InjectionStart: float | None = None
 
 
@@ -63,17 +62,26 @@ def read_blood(sources: BloodSource, acquisition: Acquisition) -> BloodSamples:
     if isinstance(sources, PlasmaInput):
         return _finished(sources)
     sources = list(sources) if isinstance(sources, list | tuple) else [sources]
-    parts = []
+    parts, promises = [], []
     for source in sources:
-        with blame(source_name(source, "--blood")):
-            parts.append(_read_recording(source, acquisition))
-            if len(sources) > 1 and (parts[-1].finished or _is_processed(parts[-1].series)):
+        with blame(name := source_name(source, "--blood")):
+            part, keys = _read_recording(source, acquisition)
+            processed = part.finished or part.series[0].recording.lower().startswith("proc")
+            if processed and len(sources) > 1:
                 raise InputError(
                     "This is a processed input, which cannot be merged with other blood.",
                     "Give it alone, or give the raw samples without it.",
                 )
+        parts.append(part)
+        promises += [name] if keys.MetaboliteAvail else []
     if not parts:
         raise InputError("No blood file was given.", "Name one or more.", "--blood")
+    if promises and not any("parent" in one.quantity for part in parts for one in part.series):
+        raise InputError(
+            "Its sidecar says MetaboliteAvail, but there is no metabolite_parent_fraction.",
+            "Add that column, or set MetaboliteAvail to false.",
+            promises[0],
+        )
     return BloodSamples(
         series=tuple(one for part in parts for one in part.series),
         finished=parts[0].finished,
@@ -102,10 +110,6 @@ def write_blood(
     write_json(path.with_suffix(".json"), blood_sidecar(list(columns), **keys))
 
 
-def _is_processed(series: Sequence[Series]) -> bool:
-    return any(one.recording.lower().startswith("proc") for one in series)
-
-
 def _finished(given: PlasmaInput) -> BloodSamples:
     arrays = [np.asarray(x, float) for x in (given.time, given.parent_plasma, given.whole_blood)]
     if any(x.shape != (arrays[0].size,) or not np.isfinite(x).all() for x in arrays):
@@ -117,8 +121,8 @@ def _finished(given: PlasmaInput) -> BloodSamples:
     return BloodSamples(series, finished=True)
 
 
-def _read_recording(source: Any, acquisition: Acquisition) -> BloodSamples:
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
+def _read_recording(source: Any, acquisition: Acquisition) -> tuple[BloodSamples, _BloodKeys]:
+    path = as_path(source)
     table, _ = read_timed_table(source, _TIME)
     if len(table.lines) > MAX_SAMPLES:
         raise InputError(f"It has more than {MAX_SAMPLES:,} samples.", "Average some of them.")
@@ -128,70 +132,79 @@ def _read_recording(source: Any, acquisition: Acquisition) -> BloodSamples:
         keys, table = validate(_BloodKeys, content, None), table.with_units(column_units(content))
 
     columns = _quantities(table, path)
-    finished = any(column.key == "aif" for column, _, _ in columns)
+    finished = any(column.key == "aif" for column in columns.values())
     injection = acquisition.injection_start if keys.InjectionStart is None else keys.InjectionStart
-    time = _times(table, injection, bids=any(c.key in _BIDS_KEYS for c, _, _ in columns))
+    time = _times(table, injection, bids=any(c.key in _BIDS_KEYS for c in columns.values()))
+    to_injection = np.exp(np.clip(-acquisition.decay_constant * injection, -50, 50))
     recording = entities_of(path).get("recording", "manual") if path else "manual"
     dispersion = 0.0 if keys.DispersionCorrected else keys.DispersionConstant
-    to_injection = np.exp(np.clip(-acquisition.decay_constant * injection, -50, 50))
     series, warnings = [], []
-    for column, quantity, inverse in columns:
-        values = table.numbers(column)
-        if (untimed := np.flatnonzero(np.isnan(time) & ~np.isnan(values))).size:
-            raise InputError(
-                f"Line {table.lines[untimed[0]]} has a value but no time.",
-                "Fill it in, or delete the row.",
-            )
+    for quantity, column in columns.items():
+        values = _samples(table, column, time)
         if quantity in ACTIVITIES:
             values = values * _activity_scale(column, finished) * to_injection
+            series.append(_series(quantity, recording, time, values, dispersion))
         elif quantity == "parent_fraction":
-            values, notes = _fraction(values, column, table)
-            warnings += notes
-        elif inverse:
-            values = 1 / np.where(values > 0, values, np.nan)
-        if np.nanmax(np.abs(values), initial=0) > 1e15:
-            raise InputError(f"Column {column.name!r} holds impossible values.", "Check its unit.")
-        one = _series(quantity, recording, time, values)
-        series.append(replace(one, dispersion=dispersion) if quantity in ACTIVITIES else one)
-    quantities = {one.quantity for one in series}
-    if keys.MetaboliteAvail and quantities - {"whole_blood"} == {"plasma"}:
-        raise InputError(
-            "Its sidecar says MetaboliteAvail, but it holds no metabolite_parent_fraction.",
-            "Add that column, or set MetaboliteAvail to false.",
-        )
+            values, warnings = _fraction(values, column, table)
+            series.append(_series(quantity, recording, time, values))
+        else:
+            values = np.where(values > 1e-6, values, np.nan)
+            ratio = values if quantity == "plasma_to_blood" else 1 / values
+            series.append(_series("plasma_to_blood", recording, time, ratio))
     files = (path, *sidecars) if path else ()
-    return BloodSamples(tuple(series), finished, files, tuple(warnings))
+    return BloodSamples(tuple(series), finished, files, tuple(warnings)), keys
 
 
-def _quantities(table: Table, path: Path | None) -> list[tuple[Column, Quantity, bool]]:
-    """The columns that hold samples, what each holds, and whether it is that ratio's inverse."""
-    columns = [c for c in table.columns if c.key not in _TIME and c.has_numbers]
-    in_name = re.sub(r"[\W_]", "", path.stem.lower()) if path and len(columns) == 1 else ""
-    found: dict[Quantity, tuple[Column, Quantity, bool]] = {}
-    for column in columns:
-        title = re.sub("(radio)?activity$|conc(entration)?$", "", column.key)
-        matches = [quantity for pattern, quantity in _NAMES if re.fullmatch(pattern, title)]
-        if column.key in _BIDS_KEYS:
-            matches = [_BIDS_KEYS[column.key]]
-        elif _ANY_VALUE.fullmatch(column.key) or re.search("ratio(?!n)|fraction", in_name):
-            matches = [q for pattern, q in _NAMES if re.search(pattern, in_name)] or matches
-        if not matches:
-            continue
-        quantity = matches[0] or "plasma_to_blood"
-        if title == "parent" and not is_activity_unit(column.unit):
-            quantity = "parent_fraction"
-        if quantity in found:
+def _samples(table: Table, column: Column, time: Floats) -> Floats:
+    values = table.numbers(column)
+    faults = {"no time": np.isnan(time) & ~np.isnan(values), "an absurd value": abs(values) > 1e12}
+    for fault, rows in faults.items():
+        if rows.any():
             raise InputError(
-                f"Both {found[quantity][0].title!r} and {column.title!r} hold the same quantity.",
+                f"The sample on line {table.lines[rows.argmax()]} has {fault}.",
+                "Correct it, or delete the row.",
+            )
+    return values
+
+
+def _quantities(table: Table, path: Path | None) -> dict[_Content, Column]:
+    """The columns that hold samples, by what they hold."""
+    columns = [c for c in table.columns if c.key not in _TIME and c.has_numbers]
+    file_name = re.sub(r"[\W_]", "", path.stem.lower()) if path and len(columns) == 1 else ""
+    found: dict[_Content, Column] = {}
+    for column in columns:
+        if (content := _content(column, file_name)) is None:
+            continue
+        if content in found:
+            raise InputError(
+                f"Both {found[content].title!r} and {column.title!r} hold the same quantity.",
                 "Keep one of them.",
             )
-        found[quantity] = (column, quantity, matches[0] is None)
-    if not found:
+        found[content] = column
+    unclear = [c for c in columns if "parent" in c.key and c not in found.values()]
+    if not found or (unclear and not {"parent_fraction", "parent_plasma"} & found.keys()):
         raise InputError(
-            "No column of samples is named for what it holds.",
-            "Name it plasma, whole-blood, parent-plasma, parent-fraction or plasma-to-blood.",
+            f"It is not clear what {(unclear or columns)[0].title!r} holds."
+            if columns
+            else "It holds no samples.",
+            "Give columns named plasma, whole-blood, parent-plasma, parent-fraction or "
+            "plasma-to-blood.",
         )
-    return list(found.values())
+    return found
+
+
+def _content(column: Column, file_name: str) -> _Content | None:
+    """PMOD heads some files `value`, and some ratios as activities: the file's name then tells."""
+    if column.key in _BIDS_KEYS:
+        return _BIDS_KEYS[column.key]
+    if _ANY_VALUE.fullmatch(column.key) or re.search("ratio(?!n)|fraction", file_name):
+        for content, pattern in _SPELLINGS.items():
+            if re.search(pattern, file_name):
+                return content
+    title = re.sub("(radio)?activity$|conc(entration)?$", "", column.key)
+    if title == "parent" and not is_activity_unit(column.unit):
+        return "parent_fraction"
+    return next((c for c, pattern in _SPELLINGS.items() if re.fullmatch(pattern, title)), None)
 
 
 def _times(table: Table, injection: float, *, bids: bool) -> Floats:
@@ -203,6 +216,14 @@ def _times(table: Table, injection: float, *, bids: bool) -> Floats:
             f"Name it '{column.name} [s]' or '{column.name} [min]'.",
         )
     scale, time = time_scale(column.unit or "s"), table.numbers(column)
+    grouped = [re.fullmatch(r"[1-9]\d?\.\d{3}", cell) is not None for cell in column.cells]
+    if (np.diff(time) < 0).any() and (np.diff(np.where(grouped, 1000 * time, time)) >= 0).all():
+        row = grouped.index(True)
+        raise InputError(
+            f"Line {table.lines[row]}: the time {column.cells[row]!r} may mean {time[row]:g} or "
+            f"{1000 * time[row]:g}.",
+            "Write the times without a mark between thousands.",
+        )
     if np.nanmax(np.abs(time), initial=abs(injection) / scale) > MAX_DAYS * 86400 / scale:
         raise InputError(f"Its times reach past {MAX_DAYS} days.", "Check their unit and zero.")
     return (time * scale - injection).round(3)
@@ -237,10 +258,11 @@ def _fraction(values: Floats, column: Column, table: Table) -> tuple[Floats, lis
     return np.clip(fraction, 0, 1), notes
 
 
-def _series(quantity: Quantity, recording: str, time: Floats, values: Floats) -> Series:
+def _series(
+    quantity: Quantity, recording: str, time: Floats, values: Floats, dispersion: float = 0.0
+) -> Series:
     """The samples that were taken, in order, with those of one time averaged."""
     taken = ~np.isnan(values)
     times, index = np.unique(time[taken], return_inverse=True)
-    return Series(
-        quantity, recording, times, np.bincount(index, values[taken]) / np.bincount(index)
-    )
+    means = np.bincount(index, values[taken]) / np.bincount(index)
+    return Series(quantity, recording, times, means, dispersion)

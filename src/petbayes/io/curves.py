@@ -4,7 +4,6 @@ The wide layout (PETPrep, PMOD, Turku, a spreadsheet) has a column per region. T
 (petfit) has the columns `region` and `TAC`.
 """
 
-import os
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -19,11 +18,13 @@ from petbayes.core.frames import OVERLAP_TOLERANCE, Curves, Frames
 from petbayes.core.units import activity_scale, is_activity_unit, per_millilitre, time_scale
 from petbayes.io import turku
 from petbayes.io.inheritance import entities_of
+from petbayes.io.numerals import is_missing
 from petbayes.io.sidecar import (
     Acquisition,
     Sidecar,
     SidecarSource,
     column_units,
+    decay_scale,
     find_sidecar,
     read_sidecars,
     require_frames,
@@ -31,7 +32,7 @@ from petbayes.io.sidecar import (
     to_acquisition,
 )
 from petbayes.io.tables import Column, Table, read_table, source_name
-from petbayes.io.text import PathLike
+from petbayes.io.text import PathLike, as_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,7 +71,7 @@ def read_curves(
     source: "PathLike | pd.DataFrame", sidecar: SidecarSource = None, *, need_unit: bool
 ) -> TableScan:
     """Read regional curves with their sidecar."""
-    path = _path(source)
+    path = as_path(source)
     with blame(source_name(source, "data")):
         table, embedded = read_timed_table(source, _MARKS)
         found = find_sidecar(path, sidecar, embedded)
@@ -96,7 +97,7 @@ def read_curves(
 def read_reference(source: "PathLike | pd.DataFrame | Floats", acquisition: Acquisition) -> Floats:
     """(frames,) a reference curve. What its file does not state is taken to be as in the scan."""
     with blame(source_name(source, "--reference")):
-        scale = acquisition.unit_scale
+        scale, decay = acquisition.unit_scale, acquisition.decay_scale
         if isinstance(source, np.ndarray | list | tuple):
             values = _one_per_frame(source, acquisition)
         else:
@@ -109,12 +110,15 @@ def read_reference(source: "PathLike | pd.DataFrame | Floats", acquisition: Acqu
                 )
             _check_same_frames(table, acquisition)
             values = regions.values[0]
-            unit = regions.unit or find_sidecar(_path(source)).keys.Units or ""
-            if acquisition.unit and is_activity_unit(unit):
+            scans = {"InjectionStart": acquisition.injection_start}
+            own = find_sidecar(None, [read_sidecars(as_path(source)), scans])
+            if acquisition.unit and is_activity_unit(unit := regions.unit or own.keys.Units or ""):
                 scale = activity_scale(unit)
+            if own.keys.ImageDecayCorrected is not None:
+                decay = decay_scale(own, acquisition.frames, acquisition.decay_constant)
         if not np.isfinite(values).all():
             raise InputError("The reference curve has missing values.", "Give one for every frame.")
-    return values * scale * acquisition.decay_scale
+    return values * scale * decay
 
 
 def read_weights(source: "PathLike | pd.DataFrame | Floats", acquisition: Acquisition) -> Floats:
@@ -122,7 +126,7 @@ def read_weights(source: "PathLike | pd.DataFrame | Floats", acquisition: Acquis
     with blame(source_name(source, "--weights")):
         if isinstance(source, np.ndarray | list | tuple):
             weights = _one_per_frame(source, acquisition)
-        elif (path := _path(source)) and path.suffix.lower() == ".sif":
+        elif (path := as_path(source)) and path.suffix.lower() == ".sif":
             weights = _count_weights(turku.read_sif(path), acquisition)
         else:
             table, _ = read_timed_table(source, _WEIGHT)
@@ -150,13 +154,9 @@ def read_timed_table(
     source: "PathLike | pd.DataFrame", marks: tuple[str, ...]
 ) -> tuple[Table, dict[str, Any]]:
     """A table in any format, and the sidecar keys that the file itself holds."""
-    if (path := _path(source)) and turku.is_dft(path):
+    if (path := as_path(source)) and turku.is_dft(path):
         return turku.read_dft(path)
-    return read_table(path or source, marks), {}
-
-
-def _path(source: object) -> Path | None:
-    return Path(source) if isinstance(source, str | os.PathLike) else None
+    return read_table(source, marks), {}
 
 
 def _one_per_frame(values: Any, acquisition: Acquisition) -> Floats:
@@ -267,20 +267,20 @@ def _check_times(table: Table, frames: Frames, other: str) -> None:
 
 def _one_scan(table: Table, sidecar: Sidecar) -> Table:
     """The rows of one scan of petfit's table of a study: that which the sidecar's name picks."""
-    columns = {key: column.cells for key in _SCAN_COLUMNS if (column := table.find(key))}
+    columns = [column for key in _SCAN_COLUMNS if (column := table.find(key))]
     wanted = entities_of(sidecar.files[-1]) if sidecar.files else {}
-    scans = [
-        dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)
-    ]
-    keep = [
-        n for n, scan in enumerate(scans) if all(wanted.get(k, v) == v for k, v in scan.items())
-    ]
-    if columns and (count := len({tuple(scans[row].values()) for row in keep})) != 1:
+    scans: dict[str, list[int]] = {}
+    for row in range(len(table.lines)):
+        scan = {c.key: c.cells[row] for c in columns if not is_missing(c.cells[row])}
+        if all(wanted.get(key, value) == value for key, value in scan.items()):
+            scans.setdefault("_".join(map("-".join, scan.items())), []).append(row)
+    if len(scans) != 1:
         raise InputError(
-            f"The table holds {count} scans that match, and one is fitted at a time.",
+            f"The table holds {len(scans)} scans that match ({', '.join(list(scans)[:4])}), and "
+            "one is fitted at a time.",
             "Pick one by passing its sidecar, as in --sidecar sub-01_ses-test_pet.json.",
         )
-    return table.rows(keep) if columns else table
+    return table.rows(*scans.values())
 
 
 def _widen(table: Table, units: dict[str, str]) -> Table:

@@ -41,7 +41,6 @@ def open_dicom(path: Path) -> Volumes:
         raise InputError(
             "Reading DICOM needs dcm2niix and pydicom.", "Run: pip install 'petbayes[dicom]'."
         ) from None
-    path.stat()
     folder = (path if path.is_dir() else path.parent).absolute()
     scratch = Path(tempfile.mkdtemp(prefix="petbayes-dicom-"))
     try:

@@ -1,6 +1,5 @@
 """Images in any format, from a path or from memory."""
 
-import os
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from petbayes.core.errors import InputError, blame
 from petbayes.core.image import Image
 from petbayes.io.tables import source_name
+from petbayes.io.text import as_path
 from petbayes.io.volumes import Volumes
 
 ImageSource = Any
@@ -31,29 +31,28 @@ IMAGE_READERS = {
 
 def is_image(source: object) -> bool:
     """Whether `source` is an image, a path that is named like one, or a (DICOM) folder."""
-    if isinstance(source, str | os.PathLike):
-        return _reader(Path(source)) is not None
+    if path := as_path(source):
+        return _reader(path) is not None
     return isinstance(source, Image) or hasattr(source, "dataobj")
 
 
 def open_image(source: ImageSource) -> Volumes:
     """Open a 3D or 4D image."""
     with blame(source_name(source, "image")):
+        if path := as_path(source):
+            path.stat()
         if not is_image(source):
-            if isinstance(source, str | os.PathLike):
-                Path(source).stat()
             raise InputError(
                 "This is not an image in a known format.",
                 f"Give a file that ends in one of {', '.join(IMAGE_READERS)}.",
             )
         if isinstance(source, Image):
             return Volumes.of(source)
-        if not isinstance(source, str | os.PathLike):
-            return import_module("petbayes.io.nifti").open_nibabel(source)
-        path = Path(source)
-        module, function = str(_reader(path)).split(":")
-        opened = getattr(import_module(f"petbayes.io.{module}"), function)(path)
-        return replace(Volumes.of(opened), files=(path,)) if isinstance(opened, Image) else opened
+        module, function = str(_reader(path) if path else "nifti:open_nibabel").split(":")
+        opened = getattr(import_module(f"petbayes.io.{module}"), function)(path or source)
+        if path and isinstance(opened, Image):
+            return replace(Volumes.of(opened), files=(path,))
+        return opened
 
 
 def read_image(source: ImageSource) -> Image:

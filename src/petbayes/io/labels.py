@@ -1,6 +1,5 @@
 """Label images with their names, and masks."""
 
-import os
 from collections import Counter
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from petbayes.core.image import Image
 from petbayes.io.images import ImageSource, read_image
 from petbayes.io.inheritance import applicable
 from petbayes.io.tables import read_table, source_name
+from petbayes.io.text import as_path
 
 _ROUNDING = 1e-3
 """How far from a whole number a label stored as a float may lie."""
@@ -34,7 +34,7 @@ def read_labels(source: ImageSource) -> tuple[Image, dict[int, str]]:
         if not np.rint(present).any():
             raise InputError("It holds no label other than 0.", "Check the segmentation.")
     values = (np.rint(stored) if stored.dtype.kind == "f" else stored).astype(np.int32, copy=False)
-    tables = applicable(Path(source), ".tsv") if isinstance(source, str | os.PathLike) else []
+    tables = applicable(path, ".tsv") if (path := as_path(source)) else []
     known = read_label_names(tables[-1]) if tables else {}
     names = {label: known.get(label) or str(label) for label in map(round, present) if label}
     uses = Counter(names.values())

@@ -80,7 +80,6 @@ def open_nibabel(image: Any) -> Volumes:
 
 def open_by_nibabel(path: Path) -> Volumes:
     """FreeSurfer's MGH and MGZ, and Analyze or NIfTI pairs."""
-    path.stat()
     try:
         return replace(open_nibabel(nibabel.load(path)), files=(path,))
     except InputError:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 _MISSING = frozenset(["", "n/a", "na", "n.a.", "nan", "#n/a", "null", "none", ".", "-", "–", "—"])
+_STRAYS = 4
 
 
 def _pattern(decimal: str, group: str) -> re.Pattern[str]:
@@ -39,13 +40,16 @@ def is_number(cell: str) -> bool:
 
 
 def decimal_mark(cells: list[str]) -> str | None:
-    """The decimal mark that decides cells such as `1,234`; None where the table does not show it.
+    """A table's decimal mark: the point, unless some number holds a comma."""
+    return shown_mark(cells) if any("," in cell and is_number(cell) for cell in cells) else "."
 
-    A mark is shown when it alone fits some cells. These must outnumber the cells that it would
-    turn into thousands, so that one stray comma cannot multiply a column by 1,000.
+
+def shown_mark(cells: list[str]) -> str | None:
+    """The decimal mark that decides cells such as `1,234`; None where the cells do not show it.
+
+    A mark is shown when it alone fits some cells, and the other mark alone fits none. A stray comma
+    must not multiply a column by 1,000, so that takes several such cells.
     """
-    if not any("," in cell and is_number(cell) for cell in cells):
-        return "."
     shown: Counter[str] = Counter()
     grouped: Counter[str] = Counter()
     for cell in cells:
@@ -54,7 +58,7 @@ def decimal_mark(cells: list[str]) -> str | None:
             shown.update(readings.keys())
         elif len(set(readings.values())) == 2:
             grouped["." if "," in cell else ","] += 1
-    marks = [mark for mark, count in shown.items() if count > grouped[mark]]
+    marks = [mark for mark, count in shown.items() if count > min(grouped[mark], _STRAYS)]
     return marks[0] if len(shown) == len(marks) == 1 else None
 
 

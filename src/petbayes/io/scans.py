@@ -1,9 +1,7 @@
 """A dynamic scan from a table or a 4D image: in Bq/mL, decay-corrected to injection."""
 
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +22,7 @@ from petbayes.io.sidecar import (
     to_acquisition,
 )
 from petbayes.io.tables import source_name
+from petbayes.io.text import as_path
 from petbayes.io.volumes import Volumes, allocate
 
 
@@ -132,7 +131,7 @@ def read_scan(
         stored = open_image(data)
         if stored.count == 1:
             raise InputError("It holds a single frame.", "Give a dynamic (4D) image.")
-        path = Path(data) if isinstance(data, str | os.PathLike) else next(iter(stored.files), None)
+        path = as_path(data) or next(iter(stored.files), None)
         found = find_sidecar(path, sidecar, stored.keys)
         frames = require_frames(found, stored.count)
         acquisition = to_acquisition(found, frames, need_unit=need_unit, files=stored.files)

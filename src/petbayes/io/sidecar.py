@@ -130,7 +130,10 @@ def read_json(path: Path) -> dict[str, Any]:
         except InputError:
             raise
         except (ValueError, RecursionError) as error:
-            raise InputError(f"This is not valid JSON: {error}.", "Mend it there.") from None
+            raise InputError(
+                f"This is not valid JSON: {error}.",
+                "Mend it there. JSON has no comments, and no comma before a closing bracket.",
+            ) from None
         if not isinstance(content, dict):
             raise InputError("It holds no keys.", 'A sidecar looks like {"Units": "Bq/mL"}.')
     return content
@@ -271,7 +274,7 @@ def to_acquisition(
         tracer=keys.TracerName,
         unit="" if unit_scale is None else ACTIVITY_UNIT,
         unit_scale=unit_scale or 1.0,
-        decay_scale=_decay_scale(sidecar, since_injection, decay),
+        decay_scale=decay_scale(sidecar, since_injection, decay),
         injection_start=injection,
         regularised=keys.RegularisedReconstruction,
         files=(*files, *sidecar.files),
@@ -315,7 +318,8 @@ def _unit_scale(unit: str, need_unit: bool) -> float | None:
     return activity_scale(unit) if need_unit or is_activity_unit(unit) else None
 
 
-def _decay_scale(sidecar: Sidecar, frames: Frames, decay: float) -> Floats:
+def decay_scale(sidecar: Sidecar, frames: Frames, decay: float) -> Floats:
+    """(frames,) from the values as stored to values corrected to injection, at λ = `decay`."""
     keys = sidecar.keys
     uncorrected = keys.ImageDecayCorrected is False
     corrected_to = (keys.ImageDecayCorrectionTime or 0.0) - (keys.InjectionStart or 0.0)

@@ -7,12 +7,12 @@ header row, whatever lies above it.
 import csv
 import io
 import re
+import unicodedata
 import warnings
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +21,7 @@ from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError
 from petbayes.core.units import is_activity_unit, is_time_unit
 from petbayes.io import numerals
-from petbayes.io.text import MAX_TEXT_BYTES, PathLike, decode, read_bytes
+from petbayes.io.text import MAX_TEXT_BYTES, PathLike, as_path, decode, read_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -127,13 +127,13 @@ class Table:
         """(rows,) the column's values, with NaN where one is missing unless it is `complete`."""
         if self.decimal_mark == "." and (values := numerals.plain_numbers(column.cells)):
             return np.array(values)
-        values = []
+        mark, values = self.decimal_mark or numerals.shown_mark(column.cells), []
         for line, cell in zip(self.lines, column.cells, strict=True):
             where = f"Line {line}, column {column.name!r}"
             if complete and numerals.is_missing(cell):
                 raise InputError(f"{where} has no value.", "Fill it in, or delete the row.")
             try:
-                values.append(numerals.to_number(cell, self.decimal_mark))
+                values.append(numerals.to_number(cell, mark))
             except ValueError as error:
                 raise InputError(
                     f"{where}: {cell[:40]!r} {error}.",
@@ -155,7 +155,7 @@ class Table:
 
 def source_name(source: object, role: str) -> str:
     """How a message names a file, or a value passed from Python."""
-    return str(source) if isinstance(source, str | Path) else role
+    return str(as_path(source) or role)
 
 
 def read_table(source: "PathLike | pd.DataFrame", marks: Collection[str]) -> Table:
@@ -186,24 +186,31 @@ def split_lines(text: str, separator: str | None) -> Iterator[Row]:
             rows: Iterable[list[str]] = (re.findall(r"\S+(?: [\[(]\S+[\])])?", x) for x in lines)
         else:
             rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        yield from (row for row in _tidy(rows) if not re.match(r"#(?!N/A)|```", row[1][0]))
+        yield from (row for row in _tidy(rows) if not _is_comment(row[1]))
     except csv.Error:
         raise InputError("A quotation mark is never closed.", "Remove or close it.") from None
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A colour such as `#ff0000` may start a row of data."""
+    return re.match(r"#( |$)" if any(cells[1:]) else "#|```", cells[0]) is not None
 
 
 def _tidy(rows: Iterable[Iterable[object]]) -> Iterator[Row]:
     for line, row in enumerate(rows, 1):
         cells = ["" if cell is None else str(cell).strip() for cell in row]
+        if not "".join(cells).isascii():
+            cells = [unicodedata.normalize("NFC", cell).replace("\xa0", " ") for cell in cells]
         if not all(map(numerals.is_missing, cells)):
             yield line, cells
 
 
 def _layouts(source: "PathLike | pd.DataFrame") -> Iterator[Iterator[Row]]:
     """Each way to cut the source into rows: by each separator, or each sheet."""
-    if not isinstance(source, str | Path):
+    if (path := as_path(source)) is None:
         yield _tidy(_frame_rows(source))
         return
-    content = read_bytes(Path(source))
+    content = read_bytes(path)
     if content.startswith(b"PK\x03\x04"):  # some PMOD files are workbooks under another name
         yield from map(_tidy, _sheets(content))
     elif content.startswith(b"\xd0\xcf\x11\xe0"):

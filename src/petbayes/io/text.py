@@ -1,4 +1,4 @@
-"""Small files, read whole."""
+"""Paths, and small files read whole."""
 
 import os
 from pathlib import Path
@@ -10,6 +10,11 @@ from petbayes.core.errors import InputError
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 64 << 20
+
+
+def as_path(source: object) -> Path | None:
+    """None for a value passed from Python."""
+    return Path(source) if isinstance(source, str | os.PathLike) else None
 
 
 def read_bytes(path: Path) -> bytes:

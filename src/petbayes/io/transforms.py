@@ -1,8 +1,6 @@
 """Affine transforms in ITK's text format, as PETPrep and ANTs write them."""
 
-import os
 import re
-from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +8,7 @@ from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError, blame
 from petbayes.io.numerals import plain_numbers
 from petbayes.io.tables import source_name
-from petbayes.io.text import PathLike, read_text
+from petbayes.io.text import PathLike, as_path, read_text
 
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MATRIX_KINDS = re.compile(r"(AffineTransform|MatrixOffsetTransformBase|Rigid3DTransform)_\w+_3_3")
@@ -23,10 +21,8 @@ def read_transform(source: PathLike | Floats) -> Floats:
     An array is taken to be such a matrix already.
     """
     with blame(source_name(source, "--transform")):
-        if isinstance(source, str | os.PathLike):
-            matrix = _parse(read_text(Path(source)))
-        else:
-            matrix = np.asarray(source, dtype=float)
+        path = as_path(source)
+        matrix = _parse(read_text(path)) if path else np.asarray(source, dtype=float)
         if matrix.shape != (4, 4) or not np.isfinite(matrix).all() or not np.linalg.det(matrix):
             raise InputError("This is not an invertible 4 × 4 transform.", "Check its numbers.")
     return matrix

@@ -41,7 +41,7 @@ class ScanInformation:
 def is_dft(path: Path) -> bool:
     """DFT files come under several extensions, but all start with this word."""
     with path.open("rb") as stream:
-        return path.suffix.lower() == ".dft" or re.match(rb"DFT1?\s", stream.read(5)) is not None
+        return path.suffix.lower() == ".dft" or bool(re.match(rb"\W*DFT1?\s", stream.read(16)))
 
 
 def read_dft(path: Path) -> tuple[Table, dict[str, Any]]:
