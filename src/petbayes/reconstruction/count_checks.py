@@ -7,6 +7,7 @@ from petbayes.core.errors import InputError
 from petbayes.reconstruction.likelihood import CountModel
 
 _MOST_BINS = 2_000_000
+_TILE = 6
 _LEAST_PAIRS = 200
 _DISPERSION_RANGE = 0.5, 2.0
 _REMEDY = (
@@ -33,18 +34,23 @@ def check_poisson(model: CountModel, image: Floats) -> None:
 def predictive_p(model: CountModel, images: Floats, rng: np.random.Generator) -> float:
     """How often counts simulated from (i, j, k, draws) `images` fit worse than the measured ones.
 
-    The misfit is Freeman and Tukey's Σ(√y − √μ)². Near 0, the model does not explain the counts.
+    The misfit is Freeman and Tukey's Σ(√y − √μ)² over tiles of 6 views by 6 bins, which gather a
+    wrong correction and average out the edges of voxels. Near 0, the model fails the counts.
     """
     model = _sample(model)
-    prompts, mult, additive = model.terms()
-    used = mult > 0
-    lines = model.operator.forward(images)[used]
-    means = np.maximum(mult[used, None] * (lines + additive[used, None]), 0)
+    prompts, mult, additive = (term[..., None] for term in model.terms())
+    means = np.maximum(_tiled(mult * (model.operator.forward(images) + additive)), 0)
     measured, simulated = (
-        np.sum((np.sqrt(counts) - np.sqrt(means)) ** 2, axis=0, dtype=float)
-        for counts in (prompts[used, None], rng.poisson(means))
+        np.sum((np.sqrt(counts) - np.sqrt(means)) ** 2, axis=(0, 1, 2, 3), dtype=float)
+        for counts in (_tiled(prompts * (mult > 0)), rng.poisson(means))
     )
     return float(np.mean(simulated[:, None] > measured))
+
+
+def _tiled(sinogram: Floats) -> Floats:
+    for axis in (0, 1):
+        sinogram = np.add.reduceat(sinogram, range(0, sinogram.shape[axis], _TILE), axis)
+    return sinogram
 
 
 def _sample(model: CountModel) -> CountModel:

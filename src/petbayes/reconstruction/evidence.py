@@ -11,7 +11,6 @@ from scipy import ndimage
 from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError
 from petbayes.core.progress import task
-from petbayes.core.threads import map_threads
 from petbayes.reconstruction.em import default_subsets, osem
 from petbayes.reconstruction.likelihood import CountModel
 from petbayes.reconstruction.prior import Prior
@@ -61,10 +60,10 @@ class Pilot:
         weights = precision * mult
         return cls(model, image, weights, pull, model.operator.diagonal(weights))
 
-    def hessian(self, image: Floats) -> Floats:
-        """H·x."""
+    def hessian(self, images: Floats) -> Floats:
+        """H·x, for (i, j, k, m) images."""
         operator = self.model.operator
-        return operator.adjoint(self.weights * operator.forward(image))
+        return operator.adjoint(self.weights[..., None] * operator.forward(images))
 
     def mean_activity(self) -> float:
         """The mean over the voxels that are estimated."""
@@ -78,12 +77,20 @@ def conjugate_gradients(
     start: Floats,
     steps: int,
 ) -> Floats:
-    """`steps` iterations towards the solution of product(x) = `right`."""
-    from scipy.sparse.linalg import LinearOperator, cg
-
-    shape = len(right), len(right)
-    matrix, inverse = (LinearOperator(shape, f, dtype=float) for f in (product, precondition))
-    return cg(matrix, right.astype(float), start, rtol=1e-6, maxiter=steps, M=inverse)[0]
+    """`steps` iterations towards the (m, n) solutions of product(x) = `right`, all at once."""
+    solution = start.astype(float)
+    residual = right - product(solution)
+    direction, previous = np.zeros_like(solution), np.ones((len(right), 1))
+    tiny = np.finfo(float).tiny
+    for _ in range(steps):
+        scaled = precondition(residual)
+        size = np.sum(residual * scaled, axis=1, keepdims=True)
+        direction, previous = scaled + size / (previous + tiny) * direction, size
+        change = product(direction)
+        length = size / (np.sum(direction * change, axis=1, keepdims=True) + tiny)
+        solution += length * direction
+        residual -= length * change
+    return solution
 
 
 def choose_betas(prior: P, pilot: Pilot, rng: np.random.Generator) -> P:
@@ -100,12 +107,13 @@ def choose_betas(prior: P, pilot: Pilot, rng: np.random.Generator) -> P:
     stiffness = np.maximum(gaussian.stiffness(prior.start), np.finfo(np.float32).tiny)
     scale = np.where(prior.group >= 0, gaussian.node_betas * stiffness, 1) ** -0.5
 
-    def data_hessian(theta: Floats) -> Floats:
-        return prior.pull_back(pilot.hessian(prior.image(theta.astype(np.float32))))
+    def data_hessian(thetas: Floats) -> Floats:
+        images = pilot.hessian(prior.image(thetas.T.astype(np.float32)))
+        return np.array([prior.pull_back(image) for image in np.moveaxis(images, 3, 0)])
 
-    rights = [prior.pull_back(pilot.pull)]
-    rights += [data_hessian(prior.from_residuals(scale * sign)) for sign in signs]
-    solutions = [prior.start, *np.zeros_like(signs)]
+    directions = np.array([prior.from_residuals(scale * sign) for sign in signs])
+    rights = np.vstack([prior.pull_back(pilot.pull), data_hessian(directions)])
+    solutions = np.vstack([prior.start, 0 * signs])
     with task("Choosing β", _ROUNDS) as advance:
         for round_ in range(_ROUNDS):
             steps = _STEPS_PER_ROUND * (1 if round_ else 2)
@@ -123,20 +131,20 @@ def _solve(
     prior: Prior,
     data_hessian: Callable[[Floats], Floats],
     curvature: Floats,
-    rights: list[Floats],
-    starts: list[Floats],
+    rights: Floats,
+    starts: Floats,
     steps: int,
-) -> list[Floats]:
-    """Improve each solution of (H + Q)·θ = right."""
-    precondition = prior.preconditioner(prior.start, curvature)
+) -> Floats:
+    """Improve the (m, n) solutions of (H + Q)·θ = right."""
+    one = prior.preconditioner(prior.start, curvature)
 
-    def product(theta: Floats) -> Floats:
-        return data_hessian(theta) + prior.value_and_gradient(theta)[1]
+    def product(thetas: Floats) -> Floats:
+        return data_hessian(thetas) + [prior.value_and_gradient(theta)[1] for theta in thetas]
 
-    def improve(index: int) -> Floats:
-        return conjugate_gradients(product, precondition, rights[index], starts[index], steps)
+    def precondition(gradients: Floats) -> Floats:
+        return np.array([one(gradient.astype(np.float32)) for gradient in gradients])
 
-    return map_threads(improve, range(len(rights)))
+    return conjugate_gradients(product, precondition, rights, starts, steps)
 
 
 def _updated_betas(prior: Prior, determined: Floats, energies: Floats) -> Floats:

@@ -11,7 +11,7 @@ from petbayes.reconstruction import tissue_priors, voxel_priors
 from petbayes.reconstruction.evidence import Pilot, choose_betas
 from petbayes.reconstruction.graph import Graph
 from petbayes.reconstruction.likelihood import CountModel
-from petbayes.reconstruction.tissue_levels import find_tissues
+from petbayes.reconstruction.tissue_levels import Tissues
 from petbayes.reconstruction.tissue_priors import TissuePrior
 from petbayes.reconstruction.voxel_priors import VoxelPrior
 from petbayes.spatial.fractions import Fractions
@@ -26,6 +26,7 @@ class _Given:
     anatomy: Floats | None
     kappa: Floats | None
     beta: float | None
+    rng: np.random.Generator
 
     def labels(self) -> Fractions:
         if self.fractions is None:
@@ -43,9 +44,12 @@ class _Given:
         def weighted(graph: Graph, mask: Bools) -> Graph:
             return shape(graph, mask).scaled(1.0 if self.kappa is None else self.kappa[mask])
 
-        return voxel_priors.voxel_prior(self.pilot, weighted, merge_air=self.beta is None)
+        prior = voxel_priors.voxel_prior(self.pilot, weighted, merge_air=self.beta is None)
+        if self.beta is None:
+            return choose_betas(prior, self.pilot, self.rng)
+        return replace(prior, betas=np.array([float(self.beta)]), hyper_sd=0.0)
 
-    def on_tissues(self, build: Callable[..., TissuePrior]) -> TissuePrior:
+    def on_tissues(self, build: Callable[[Tissues], TissuePrior]) -> TissuePrior:
         for option, value in (("--kappa", self.kappa), ("--beta", self.beta)):
             if value is not None:
                 raise InputError(
@@ -53,7 +57,7 @@ class _Given:
                     "Leave the option out, or choose quadratic, rdp, bowsher or membrane-paper.",
                     option,
                 )
-        return build(find_tissues(self.labels(), self.pilot))
+        return tissue_priors.tissue_prior(build, self.labels(), self.pilot, self.rng)
 
 
 PRIORS: dict[str, Callable[[_Given], ScanPrior]] = {
@@ -107,8 +111,4 @@ def make_prior(
         raise InputError(
             "Its values are negative, not finite or all zero.", "Give weights.", "--kappa"
         )
-    pilot = Pilot.of(model)
-    prior = build(_Given(pilot, fractions, anatomy, kappa, beta))
-    if beta is not None:
-        return replace(prior, betas=np.array([float(beta)]), hyper_sd=0.0)
-    return choose_betas(prior, pilot, rng)
+    return build(_Given(Pilot.of(model), fractions, anatomy, kappa, beta, rng))

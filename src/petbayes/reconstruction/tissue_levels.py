@@ -7,7 +7,9 @@ from scipy import ndimage, sparse
 
 from petbayes.core.arrays import Bools, Floats
 from petbayes.core.image import Grid
+from petbayes.projection.rays import FWHM_PER_SIGMA
 from petbayes.reconstruction.evidence import Pilot, conjugate_gradients
+from petbayes.reconstruction.softening import blurred, smooth_contours
 from petbayes.spatial.fractions import Fractions
 
 _NEAR_MM = 16.0  # beyond the labels: the scalp, if they hold only the brain
@@ -15,7 +17,10 @@ _HALO_MM = 8.0  # how far the pilot image spills over an edge
 _ACTIVE = 0.05  # of the typical level: less than this beyond the labels is air
 _FAINTEST = 0.1  # of the typical level: fainter tissues vary as much as one at this level
 _BORDER_MM = 1.0
-_STEPS = 16
+_STEPS = 10
+_SIGNIFICANT = 4.0
+_BLUR_ROUNDS = 4
+_LEAST_BLUR_MM, _MOST_BLUR_MM = 1.5, 12.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +37,8 @@ class Tissues:
         (K,) mean activities.
     cold
         (K,) those whose activity is next to nothing, or cannot be told from nothing.
+    blur
+        The FWHM in mm by which the fractions were blurred to match the counts.
     """
 
     names: tuple[str, ...]
@@ -39,6 +46,7 @@ class Tissues:
     levels: Floats
     cold: Bools
     grid: Grid
+    blur: float = 0.0
 
     @property
     def volumes(self) -> Floats:
@@ -59,7 +67,8 @@ class Tissues:
     def contrast(self) -> Floats:
         """(voxels,) how much each voxel would vary if the borders were uncertain by 1 mm."""
         mean, square = (
-            blur(self.fractions @ (self.levels**power), self.grid, _BORDER_MM) for power in (1, 2)
+            _near_mean(self.fractions @ (self.levels**power), self.grid, _BORDER_MM)
+            for power in (1, 2)
         )
         return np.sqrt(np.maximum(square - mean**2, 0))
 
@@ -69,8 +78,11 @@ class Tissues:
         return replace(self, levels=np.maximum(fitted, 1e-6 * pilot.mean_activity()))
 
 
-def find_tissues(fractions: Fractions, pilot: Pilot) -> Tissues:
-    """Complete the labels' classes with what lies beyond them, and fit their levels."""
+def find_tissues(fractions: Fractions, pilot: Pilot, *, contours: bool = False) -> Tissues:
+    """Complete the labels' classes with what lies beyond them, and fit their levels.
+
+    `contours` gives labels that fill whole voxels smooth outlines, and so partial voxels.
+    """
     grid, support = fractions.grid, pilot.model.support
     inside = fractions.inside()
     labelled = pilot.image[inside > 0.5] if (inside > 0.5).any() else pilot.image
@@ -85,11 +97,14 @@ def find_tissues(fractions: Fractions, pilot: Pilot) -> Tissues:
     names = np.array([*(f"class {label}" for label in fractions.classes), "outside", "air"])
     present = np.flatnonzero(matrix.sum(axis=0) > 0)
     names, matrix = names[present], matrix[:, present]
+    if contours:
+        matrix = smooth_contours(matrix, grid)
 
     unset = np.zeros(len(names))
     tissues = Tissues(tuple(names.tolist()), matrix, unset, unset > 0, grid).refitted(pilot)
+    tissues = _with_blur(tissues, pilot)
     # A compact shape is measured about four times as well as its voxels' own curvature says.
-    error = (4 * matrix.power(2).T @ pilot.curvature.ravel()) ** -0.5
+    error = (4 * tissues.fractions.power(2).T @ pilot.curvature.ravel()) ** -0.5
     cold = (tissues.levels < np.maximum(3 * error, 0.02 * tissues.typical)) | (names == "air")
     cold[(names == "outside") & (pilot.image[active] > 2 * _ACTIVE * typical).any()] = False
     return replace(tissues, cold=cold)
@@ -100,7 +115,33 @@ def grown(mask: Bools, grid: Grid, reach: float) -> Bools:
     return ndimage.maximum_filter(mask, 2 * np.ceil(reach / grid.voxel_size - 1e-3).astype(int) + 1)
 
 
-def blur(values: Floats, grid: Grid, sd: float) -> Floats:
+def _with_blur(tissues: Tissues, pilot: Pilot) -> Tissues:
+    """Blur the fractions as much as the counts ask: by a resolution that the model lacks."""
+    sharp, squared = tissues.fractions, 0.0
+    for _ in range(_BLUR_ROUNDS):
+        image = tissues.fractions @ tissues.levels
+        per_squared_fwhm = (_near_mean(image, tissues.grid, 0.5) - image) / (
+            0.5 * FWHM_PER_SIGMA
+        ) ** 2
+        amount, error = _amount_wanted(tissues, per_squared_fwhm, pilot)
+        if amount < max(_SIGNIFICANT * error, _LEAST_BLUR_MM**2) / (2 if squared else 1):
+            break
+        squared = min(squared + 1.5 * amount, _MOST_BLUR_MM**2)  # the levels hide some of it
+        soft = blurred(sharp, tissues.grid, squared**0.5)
+        tissues = replace(tissues, fractions=soft, blur=squared**0.5).refitted(pilot)
+    return tissues
+
+
+def _amount_wanted(tissues: Tissues, change: Floats, pilot: Pilot) -> tuple[float, float]:
+    """How much of a (voxels,) change of the image the counts ask for, and its standard error."""
+    change = change * pilot.model.support.ravel()
+    response = pilot.hessian(change.reshape(*pilot.image.shape, 1).astype(np.float32)).ravel()
+    information = max(change @ response, np.finfo(np.float32).tiny)
+    score = change @ pilot.pull.ravel() - response @ (tissues.fractions @ tissues.levels)
+    return float(score / information), float(information**-0.5)
+
+
+def _near_mean(values: Floats, grid: Grid, sd: float) -> Floats:
     """(voxels,) blurred by `sd` mm, over the nearest neighbours only."""
     image = values.reshape(grid.shape)
     for axis, share in enumerate(np.minimum((sd / grid.voxel_size) ** 2 / 2, 1 / 3)):
@@ -112,11 +153,11 @@ def _least_squares(columns: sparse.csr_array, pilot: Pilot) -> Floats:
     """The amounts of (voxels, K) images that fit the counts best."""
 
     def product(amounts: Floats) -> Floats:
-        image = (columns @ amounts.astype(np.float32)).reshape(pilot.image.shape)
-        return columns.T @ pilot.hessian(image).ravel()
+        image = (columns @ amounts[0].astype(np.float32)).reshape(*pilot.image.shape, 1)
+        return (columns.T @ pilot.hessian(image).ravel())[None]
 
     volumes = columns.sum(axis=0)
     diagonal = (columns.T @ pilot.curvature.ravel()) * np.sqrt(1 + volumes)
     start = columns.T @ pilot.image.ravel() / volumes
     right = columns.T @ pilot.pull.ravel()
-    return conjugate_gradients(product, lambda g: g / diagonal, right, start, _STEPS)
+    return conjugate_gradients(product, lambda g: g / diagonal, right[None], start[None], _STEPS)[0]

@@ -5,17 +5,20 @@ membrane, and e is local detail. Under `membrane` it is one level, and e lies un
 Along the borders e has a β of its own, so the counts decide how far the labels are trusted.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from petbayes.core.arrays import Bools, Floats, Ints
-from petbayes.reconstruction.evidence import Pilot
+from petbayes.reconstruction.evidence import Pilot, choose_betas
 from petbayes.reconstruction.graph import Graph
 from petbayes.reconstruction.likelihood import CountModel
 from petbayes.reconstruction.prior import Prior
-from petbayes.reconstruction.tissue_levels import Tissues
+from petbayes.reconstruction.softening import is_whole
+from petbayes.reconstruction.tissue_levels import Tissues, find_tissues
+from petbayes.spatial.fractions import Fractions
 
 _KNOT_MM = 12.0
 _SMALLEST_FIELD_MM = 20.0  # a tissue that would fit in a box of this side is uniform
@@ -24,6 +27,8 @@ _MEMBRANE_TETHER = 0.02
 # The hyperprior's centres: standard deviations relative to a tissue's level or a border's contrast.
 _FIELD_SD, _DETAIL_SD, _BORDER_SD = 0.3, 0.03, 0.1
 _HYPER_SD = 2.0
+_STAIRCASE_SD, _BAD_BORDER_SD = 0.4, 0.7
+_BORDERS = "borders"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,9 +55,9 @@ class TissuePrior(Prior):
         """Scaled to the levels of `tissues`, and starting from them."""
         scales = tissues.scales
         detail = (tissues.fractions @ scales)[self.places]
-        if "borders" in self.names:
+        if _BORDERS in self.names:
             contrast = np.maximum(tissues.contrast()[self.places], 0.1 * detail)
-            on_border = self.group[self.coarse :] == self.names.index("borders")
+            on_border = self.group[self.coarse :] == self.names.index(_BORDERS)
             detail = np.where(on_border, contrast, detail)
         knots = scales[self.owners[self.coarse - len(self.knots) :]]
         start = np.pad(tissues.levels[self.owners], (0, len(self.voxels)))
@@ -66,6 +71,27 @@ class TissuePrior(Prior):
         )
 
 
+def tissue_prior(
+    build: Callable[[Tissues], TissuePrior],
+    fractions: Fractions,
+    pilot: Pilot,
+    rng: np.random.Generator,
+) -> TissuePrior:
+    """The prior that `build` makes, with its βs chosen and a warning where the labels fit badly."""
+
+    def fitted(border_sd: float, *, contours: bool = False) -> TissuePrior:
+        prior = build(find_tissues(fractions, pilot, contours=contours))
+        betas = np.where(np.array(prior.names) == _BORDERS, border_sd**-2, prior.betas)
+        return choose_betas(replace(prior, betas=betas, hyper_mean=np.log(betas)), pilot, rng)
+
+    if not is_whole(fractions.matrix):
+        prior = fitted(_BORDER_SD)
+    elif _border_sd(prior := fitted(_STAIRCASE_SD)) > _STAIRCASE_SD / 2:
+        # Only a digital phantom follows the voxels' edges, and then the counts show it.
+        prior = fitted(_STAIRCASE_SD, contours=True)
+    return replace(prior, warnings=_warnings(prior))
+
+
 def fields(tissues: Tissues) -> TissuePrior:
     """One smooth field per tissue."""
     box = np.prod(np.clip(_SMALLEST_FIELD_MM / tissues.grid.voxel_size, 1, tissues.grid.shape))
@@ -75,6 +101,31 @@ def fields(tissues: Tissues) -> TissuePrior:
 def membrane(tissues: Tissues) -> TissuePrior:
     """One level per tissue, and a membrane within each."""
     return _build(tissues, np.zeros_like(tissues.cold), tether=_MEMBRANE_TETHER)
+
+
+def _border_sd(prior: TissuePrior) -> float:
+    """The spread of a border voxel given its neighbours, relative to the border's contrast."""
+    if _BORDERS not in prior.names:
+        return 0.0
+    index = prior.names.index(_BORDERS)
+    on_border = prior.group[prior.coarse :] == index
+    stiffness = np.median((prior.voxels.diagonal() / prior.voxels.scale**2)[on_border])
+    return float((prior.betas[index] * stiffness) ** -0.5)
+
+
+def _warnings(prior: TissuePrior) -> tuple[str, ...]:
+    found = []
+    if prior.tissues.blur:
+        found.append(
+            f"The counts are blurrier than the labels by about {prior.tissues.blur:.1f} mm (FWHM), "
+            "and so is the image. If that is the scanner's resolution, add it to --psf."
+        )
+    if _border_sd(prior) > _BAD_BORDER_SD:
+        found.append(
+            "The labels' borders do not fit the counts, so the prior leans on them less, and the "
+            "image is noisier. Check that the labels are this subject's."
+        )
+    return tuple(found)
 
 
 def _build(tissues: Tissues, smooth: Bools, tether: float | None) -> TissuePrior:
@@ -134,7 +185,7 @@ def _groups(tissues: Tissues, owners: Ints, kind: Ints) -> tuple[Ints, tuple[str
     family = np.full(len(volumes), len(chosen))
     family[chosen] = np.arange(len(chosen))
     families = [*(tissues.names[tissue] for tissue in chosen), "other classes"]
-    names = [f"{name} {part}" for part in ("field", "detail") for name in families] + ["borders"]
+    names = [f"{name} {part}" for part in ("field", "detail") for name in families] + [_BORDERS]
     spreads = np.repeat([_FIELD_SD, _DETAIL_SD, _BORDER_SD], [len(families), len(families), 1])
     voxels = np.where(kind < 0, len(names) - 1, len(families) + family[kind])
     used, group = np.unique(np.concatenate([family[owners], voxels]), return_inverse=True)
