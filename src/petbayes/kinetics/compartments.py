@@ -136,7 +136,7 @@ class Compartments(Model):
         bound = solution.bound * present[: self.count]
         status = np.where(solution.converged, Status.OK, Status.NOT_CONVERGED).astype(np.uint8)
         status[bound.any(axis=0) | ~present.all(axis=0)] = Status.AT_BOUND
-        failed = ~np.isfinite(main.value)
+        failed = ~np.isfinite(main.value + solution.residual_sum)
         if not self.signed:
             failed |= ~present.any(axis=0)
         if self.free_rates:  # much goes into a compartment that should empty, and nothing leaves

@@ -24,6 +24,7 @@ SETTLING_BIAS = 0.01
 """What an early t* may add to a method's bias, for the sake of using more frames."""
 
 _SETTLED_SHARE = 0.9  # of the brain must have settled by t*
+_MOST_SCATTER = 0.05  # the regions' relative sd that a late t* may cause
 _LEAST_LINE = 6  # frames that a t* chosen from the data leaves, where the scan has them
 _MOST_UNSEEN = 0.03  # of the scan's length may pass before the first frame, if ∫C is needed
 
@@ -119,30 +120,44 @@ class Graphical(Model):
         return options
 
     @classmethod
+    def _candidates(cls, survey: Survey) -> Floats:
+        """The frame starts that t* may take: in the scan's first half, and leaving a line."""
+        frames, weighted = survey.drive.frames, np.flatnonzero(survey.weights)
+        starts = frames.start[weighted[: max(len(weighted) - _LEAST_LINE + 1, 1)]]
+        starts = starts[starts <= (starts[0] + frames.end[-1]) / 2]
+        if cls.plotted:  # frames with little activity would throw points far out
+            risen = frames.start[np.argmax(survey.brain >= survey.brain.max() / 2)]
+            starts = starts[starts >= min(risen, starts[-1])]
+        return np.maximum(starts, 0)
+
+    @classmethod
     def _settling_time(cls, survey: Survey, options: Options) -> float:
         """The earliest t* at which most of the brain's bias is within 1% of the least to be had.
 
         The bias is that of this method on each region's smooth fit, whose true value is known.
+        A t* so late that the regions' own estimates fall apart is not to be had.
         """
-        frames, weighted = survey.drive.frames, np.flatnonzero(survey.weights)
-        starts = np.maximum(frames.start[weighted[: max(len(weighted) - _LEAST_LINE + 1, 1)]], 0)
-        if cls.plotted:  # frames with little activity would throw points far out
-            risen = frames.start[np.argmax(survey.brain >= survey.brain.max() / 2)]
-            starts = starts[starts >= min(risen, starts[-1])]
+        starts = cls._candidates(survey)
         if len(starts) == 1:
             return float(starts[0])
         smooth, truth = _smooth_fits(survey, replace(options, trapped=cls.trapping))
         models = (cls(survey.drive, survey.weights, replace(options, tstar=t)) for t in starts)
-        fits = [model.fit(smooth).main for model in models]
-        # Without noise, an sd is the sign of a line that still bends.
-        errors = np.array([np.abs(fit.value - truth) + 2 * np.asarray(fit.sd) for fit in fits])
-        # Ki is zero in some tissues, so its bias counts against the largest.
+        fits = [model.fit(np.array([smooth, survey.means])).main for model in models]
+        values, sd = np.array([(fit.value, fit.sd) for fit in fits]).transpose(1, 2, 0, 3)
+        # Ki is zero in some tissues, so its errors count against the largest.
         size = np.fmax.reduce(np.abs(truth)) if cls.trapping else truth + survey.drive.is_reference
         with np.errstate(all="ignore"):
-            bias = errors / np.abs(size)
+            # Without noise, an sd is the sign of a line that still bends.
+            bias, scatter = np.array([np.abs(values[0] - truth) + 2 * sd[0], sd[1]]) / np.abs(size)
+        scatter = _brain_quantile(np.nan_to_num(scatter, nan=np.inf), survey)
+        bias[scatter > max(_MOST_SCATTER, 1.5 * scatter.min())] = np.nan
         earliest = (bias <= np.fmin.reduce(bias) + SETTLING_BIAS).argmax(axis=0)
-        share = np.quantile(earliest, _SETTLED_SHARE, weights=survey.sizes, method="inverted_cdf")
-        return float(starts[share])
+        return float(_brain_quantile(starts[earliest], survey))
+
+
+def _brain_quantile(values: Floats, survey: Survey) -> Floats:
+    """What most of the brain stays within, of (..., regions) values."""
+    return np.quantile(values, _SETTLED_SHARE, axis=-1, weights=survey.sizes, method="inverted_cdf")
 
 
 def _smooth_fits(survey: Survey, options: Options) -> tuple[Floats, Floats]:

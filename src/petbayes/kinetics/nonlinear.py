@@ -8,7 +8,6 @@ step (variable projection). φ is interpolated in a table, so that no step convo
 """
 
 from dataclasses import dataclass
-from itertools import combinations, product
 
 import numpy as np
 
@@ -16,10 +15,8 @@ from petbayes.core.arrays import Bools, Floats, Ints
 from petbayes.core.jit import inlined, kernel
 from petbayes.kinetics.drive import TABLE_SIZE, TABLE_START, TABLE_STEP
 from petbayes.kinetics.linalg import factor, solve_lower, solve_upper
+from petbayes.kinetics.rate_grid import RateGrid
 
-_GRID_SIZES = {1: 32, 2: 18, 3: 12}  # rates searched, by the number of exponentials
-_ZONES = 6  # ranges of the slowest rate, each of which offers a start
-_GRID_LOSS = 3e-4  # the share of a curve's energy that the grid's coarseness may leave unexplained
 _CLEARLY_BETTER = 15.0  # in χ²
 _TOLERANCE = 1e-5  # of the residual sum: a step of 0.02 standard deviations
 _MOST_STEPS = 100
@@ -80,56 +77,7 @@ class ExponentialSum:
         self.table, self.fixed = table * self.scale, fixed * self.scale
         self.freedom = int(np.count_nonzero(weights)) - 2 * count - len(fixed)
         self.bounds = np.clip(_row_of(np.array(rate_range)), 1, TABLE_SIZE - 4)
-        self.rows = self._place_grid(_GRID_SIZES[count])
-        self.columns = np.vstack([self.table[self.rows], self.fixed])
-        self.candidates, self.inverses = self._list_candidates()
-
-    def _place_grid(self, size: int) -> Ints:
-        """Rows of the table within the bounds, closest where the curve's shape changes fastest."""
-        rows = np.arange(int(self.bounds[0]), int(self.bounds[1]) + self.count)
-        shapes = self.table[rows]
-        shapes = shapes / np.maximum(np.linalg.norm(shapes, axis=1, keepdims=True), 1e-300)
-        turns = np.linalg.norm(np.diff(shapes, axis=0), axis=1)
-        length = np.append(0, np.cumsum(turns + turns.mean() / 2 + 1e-12))
-        return np.unique(rows[np.searchsorted(length, np.linspace(0, length[-1], size))])
-
-    def _list_candidates(self) -> tuple[Ints, Floats]:
-        """(linear, c) the columns of each start, and (linear, linear, c) their Gram's inverse.
-
-        Where amplitudes cannot be negative, each start also appears without some of its columns:
-        those get rows of zeros in the inverse.
-        """
-        size, linear = len(self.rows), self.count + len(self.fixed)
-        rates = np.array(list(combinations(range(size), self.count)))
-        full = np.hstack([rates, np.tile(np.arange(size, len(self.columns)), (len(rates), 1))])
-        patterns = np.array(list(product([1.0] if self.signed else [1.0, 0.0], repeat=linear)))
-        kept = np.tile(patterns, (len(full), 1))
-        candidates = np.repeat(full, len(patterns), axis=0)
-        # A start that lacks an exponential is the same for all of its rates: list it once.
-        first = np.unique(
-            np.ravel_multi_index(
-                np.where(kept, candidates + 1, 0).T, (len(self.columns) + 1,) * linear
-            ),
-            return_index=True,
-        )[1]
-        order = np.sort(first)
-        candidates, kept = candidates[order], kept[order]
-
-        gram = self.columns @ self.columns.T
-        pairs = kept[:, :, None] * kept[:, None, :]
-        grams = gram[candidates[:, :, None], candidates[:, None, :]] * pairs
-        ridge = 1e-12 * np.diag(gram)[candidates] + (1 - kept) + np.finfo(float).tiny
-        inverses = np.linalg.inv(grams + ridge[:, :, None] * np.eye(linear)) * pairs
-        return candidates.T.astype(np.uint64, order="C"), inverses.transpose(1, 2, 0).copy()
-
-    def _search(self, weighted: Floats) -> tuple[Floats, Floats]:
-        """(n, zones, exponentials) rows to start from, and the least misfit that each may reach."""
-        shape = (len(weighted), 1 if self.count == 1 else _ZONES)
-        starts, misfits = np.empty(shape, np.int64), np.empty(shape)
-        products = weighted @ self.columns.T
-        _best_starts(products, self.candidates, self.inverses, self.signed, starts, misfits)
-        misfits += (1 - _GRID_LOSS) * np.einsum("ij,ij->i", weighted, weighted)[:, None]
-        return self.rows[self.candidates[: self.count].T][starts], misfits
+        self.grid = RateGrid(self.table, self.fixed, self.bounds, count, signed)
 
     def fit(self, curves: Floats, start: Floats | None = None) -> Solution:
         """Fit (n, frames) curves.
@@ -138,7 +86,7 @@ class ExponentialSum:
         better: where the data barely hold one of the exponentials, the best fit spends it on noise.
         """
         weighted, size = curves * self.scale, 2 * self.count + len(self.fixed)
-        (positions, misfits), margin = self._search(weighted), 1.0
+        (positions, misfits), margin = self.grid.search(weighted), 1.0
         if start is not None:
             positions = np.insert(positions.astype(float), 0, _row_of(start), axis=1)
             misfits = np.insert(misfits, 0, -np.inf, axis=1)
@@ -146,7 +94,7 @@ class ExponentialSum:
         positions = np.clip(positions, *self.bounds)
 
         unknowns, spread = np.empty((size, len(curves))), np.empty((size, size, len(curves)))
-        residual_sum, converged = np.empty(len(curves)), np.empty(len(curves), bool)
+        residual_sum, converged = np.empty(len(curves)), np.zeros(len(curves), bool)
         _polish(
             weighted, self.table, self.fixed, self.signed, self.bounds, self.freedom,
             positions, misfits, margin, unknowns, spread, residual_sum, converged,
@@ -160,40 +108,6 @@ class ExponentialSum:
 
 def _row_of(rates: Floats) -> Floats:
     return (np.log(rates) - TABLE_START) / TABLE_STEP
-
-
-@kernel
-def _best_starts(
-    products: Floats,
-    candidates: Ints,
-    inverses: Floats,
-    signed: bool,
-    starts: Ints,
-    misfits: Floats,
-) -> None:
-    """The best candidate in each zone of the list, and minus the energy that it explains."""
-    linear, total = candidates.shape
-    zones = starts.shape[1]
-    gathered, amplitude, misfit = np.empty((linear, total)), np.empty(total), np.empty(total)
-    least = -np.inf if signed else 0.0
-    for curve in range(len(products)):
-        for a in range(linear):
-            for c in range(total):
-                gathered[a, c] = products[curve, candidates[a, c]]
-                misfit[c] = amplitude[c] = 0.0
-        for a in range(linear):
-            for b in range(linear):
-                for c in range(total):
-                    amplitude[c] += inverses[a, b, c] * gathered[b, c]
-            for c in range(total):
-                misfit[c] -= amplitude[c] * gathered[a, c] if amplitude[c] >= least else -np.inf
-                amplitude[c] = 0.0
-        for zone in range(zones):
-            best, lowest = 0, np.inf
-            for c in range(zone * total // zones, (zone + 1) * total // zones):
-                if misfit[c] < lowest:
-                    best, lowest = c, misfit[c]
-            starts[curve, zone], misfits[curve, zone] = best, lowest
 
 
 @inlined
@@ -301,8 +215,8 @@ def _polish(
     design, lower = np.empty((size + 1, frames)), np.empty((size, size))
     ridge, step = np.empty(size + 1), np.empty(size)
     # Three points, whose roles change: the best yet, where a descent stands, and its next trial.
-    position, amplitudes = np.empty((3, count)), np.empty((3, linear))
-    gram = np.empty((3, size + 1, size + 1))
+    position, amplitudes = np.zeros((3, count)), np.zeros((3, linear))
+    gram = np.zeros((3, size + 1, size + 1))
     for q in range(len(fixed)):
         for j in range(frames):
             design[count + q, j] = fixed[q, j]

@@ -54,12 +54,16 @@ class Regression:
     def __init__(
         self, terms: list[Term], frames: Frames, weights: Floats, first: int, plotted: bool
     ) -> None:
-        self.first, self.plotted, self.scale = first, plotted, np.sqrt(weights[first:])
+        self.first, self.plotted = first, plotted
         self.fixed = np.array([np.broadcast_to(term.fixed, len(frames))[first:] for term in terms])
         self.mix = np.array([(term.curve, term.integral) for term in terms], dtype=float)
         self.steps = integral_steps(frames)
-        self.sd = np.divide(1, np.sqrt(weights), out=np.zeros(len(frames)), where=weights > 0)
-        self.freedom = int(np.count_nonzero(self.scale)) - (len(terms) - 1)
+        sd = np.divide(1, np.sqrt(weights), out=np.zeros(len(frames)), where=weights > 0)
+        inherited = np.append(0.0, np.cumsum((self.steps[1] * sd) ** 2)[:-1])
+        # Per frame from t* on: the two steps, √weight, and per unit of noise the sd of C and the
+        # variance that ∫C has from earlier frames.
+        self.late = np.array([*self.steps, np.sqrt(weights), sd, inherited])[:, first:].copy()
+        self.freedom = int(np.count_nonzero(weights[first:])) - (len(terms) - 1)
 
     def fit(self, curves: Floats) -> tuple[Floats, Floats, Floats]:
         """The (p, n) coefficients of (n, frames) curves, their spread, and the noise variance."""
@@ -67,11 +71,7 @@ class Regression:
         results = np.empty((size + 1, size, count))
         variance = np.empty(count)
         before = curves[:, : self.first] @ self.steps[1, : self.first]
-        inherited = np.cumsum(np.append(0.0, (self.steps[1] * self.sd) ** 2))[self.first : -1]
-        late = np.array(
-            [*self.steps[:, self.first :], self.scale, self.sd[self.first :], inherited]
-        )
-        _regress(curves, before, self.fixed, self.mix, late, self.plotted, results, variance)
+        _regress(curves, before, self.fixed, self.mix, self.late, self.plotted, results, variance)
         return results[size], results[:size].swapaxes(0, 1), variance
 
     def predict(self, curves: Floats, coefficients: Floats) -> Floats:
@@ -118,6 +118,79 @@ def _back_substitute(upper: Floats, vector: Floats, lanes: int) -> None:
 
 
 @kernel
+def _lay_out(
+    curves: Floats,
+    before: Floats,
+    fixed: Floats,
+    mix: Floats,
+    late: Floats,
+    plotted: bool,
+    columns: Floats,
+    scale: Floats,
+) -> None:
+    """Fill in the (terms, rows, lanes) `columns`, each row times its (rows, lanes) `scale`."""
+    lanes, rows = len(curves), fixed.shape[1]
+    first, level, area = curves.shape[1] - rows, np.empty(lanes), before.copy()
+    for j in range(rows):
+        own, carried, root_weight = late[0, j], late[1, j], late[2, j]
+        for v in range(lanes):
+            level[v] = curves[v, first + j]
+        for v in range(lanes):
+            scale[j, v] = root_weight / level[v] if plotted else root_weight
+        for a in range(len(mix)):
+            constant, of_curve, of_area = fixed[a, j], mix[a, 0] + own * mix[a, 1], mix[a, 1]
+            for v in range(lanes):
+                columns[a, j, v] = (constant + of_curve * level[v] + of_area * area[v]) * scale[
+                    j, v
+                ]
+        for v in range(lanes):
+            area[v] += carried * level[v]
+
+
+@kernel
+def _trace_noise(
+    mix: Floats,
+    late: Floats,
+    scale: Floats,
+    coefficients: Floats,
+    columns: Floats,
+    expected: Floats,
+) -> None:
+    """Follow a unit of noise variance from the frames to the residuals.
+
+    `expected` becomes Σr² before the fit takes its share. Each column of Q becomes its product
+    with the residuals that each frame's noise causes; a last row stands for the frames before t*.
+    """
+    size, rows, lanes = len(coefficients), len(scale), len(expected)
+    alpha, beta, later = np.empty(lanes), np.empty(lanes), np.empty(lanes)
+    for v in range(lanes):
+        alpha[v], beta[v], expected[v] = mix[size, 0], mix[size, 1], 0.0
+    for a in range(size):
+        for v in range(lanes):
+            alpha[v] -= mix[a, 0] * coefficients[a, v]
+            beta[v] -= mix[a, 1] * coefficients[a, v]
+    for j in range(rows):
+        own, sd, inherited = late[0, j], late[3, j], late[4, j]
+        for v in range(lanes):
+            present = ((alpha[v] + beta[v] * own) * sd) ** 2
+            expected[v] += scale[j, v] ** 2 * (present + beta[v] ** 2 * inherited)
+    for a in range(size):
+        for v in range(lanes):
+            later[v] = 0.0
+        for j in range(rows - 1, -1, -1):
+            own, carried, sd = late[0, j], late[1, j], late[3, j]
+            for v in range(lanes):
+                entry = columns[a, j, v] * scale[j, v]
+                columns[a, j, v] = (
+                    alpha[v] * entry + beta[v] * (own * entry + carried * later[v])
+                ) * sd
+                later[v] += entry
+        sd = np.sqrt(late[4, 0])
+        for v in range(lanes):
+            columns[a, rows, v] = beta[v] * later[v] * sd
+
+
+@kernel
 def _regress(
     curves: Floats,
     before: Floats,
@@ -130,86 +203,32 @@ def _regress(
 ) -> None:
     """Fill (p + 1, p, n) `results` with the p directions of the spread, then the coefficients."""
     size, rows = len(mix) - 1, fixed.shape[1]
-    first = curves.shape[1] - rows
-    own, carried, root_weight, sd, inherited = late[0], late[1], late[2], late[3], late[4]
     columns, scale = np.empty((size + 1, rows + 1, _LANES)), np.empty((rows, _LANES))
     upper, noise = np.empty((size + 1, size + 1, _LANES)), np.empty((size, size, _LANES))
-    vector, level, area = np.empty((size, _LANES)), np.empty(_LANES), np.empty(_LANES)
-    alpha, beta, expected = np.empty(_LANES), np.empty(_LANES), np.empty(_LANES)
-
+    vectors = np.empty((size + 1, size, _LANES))
     for start in range(0, len(curves), _LANES):
-        lanes = min(_LANES, len(curves) - start)
-        block, out = curves[start:], variance[start:]
-        for v in range(lanes):
-            area[v] = before[np.uint64(start + v)]
-        for j in range(rows):
-            for v in range(lanes):
-                level[v] = block[v, first + j]
-            root, step = root_weight[j], own[j]
-            for v in range(lanes):
-                scale[j, v] = root / level[v] if plotted else root
-            for a in range(size + 1):
-                constant, of_curve, of_area = fixed[a, j], mix[a, 0] + step * mix[a, 1], mix[a, 1]
-                for v in range(lanes):
-                    term = constant + of_curve * level[v] + of_area * area[v]
-                    columns[a, j, v] = term * scale[j, v]
-            step = carried[j]
-            for v in range(lanes):
-                area[v] += step * level[v]
-
+        stop = min(start + _LANES, len(curves))
+        lanes, out = stop - start, variance[start:stop]
+        _lay_out(curves[start:stop], before[start:stop], fixed, mix, late, plotted, columns, scale)
         _orthogonalise(columns, size + 1, rows, upper, lanes)
         for a in range(size):
             for v in range(lanes):
-                vector[a, v] = upper[a, size, v]
-        _back_substitute(upper, vector, lanes)
-        for v in range(lanes):
-            alpha[v], beta[v], expected[v] = mix[size, 0], mix[size, 1], 0.0
-        for a in range(size):
-            coefficient = results[size, a, start:]
-            for v in range(lanes):
-                coefficient[v] = vector[a, v]
-                alpha[v] -= mix[a, 0] * vector[a, v]
-                beta[v] -= mix[a, 1] * vector[a, v]
+                vectors[size, a, v] = upper[a, size, v]
+        _back_substitute(upper, vectors[size], lanes)
 
-        # Σr² per unit of noise variance, before the fit takes its share.
-        for j in range(rows):
-            step, deviation, earlier = own[j], sd[j], inherited[j]
-            for v in range(lanes):
-                present = ((alpha[v] + beta[v] * step) * deviation) ** 2
-                expected[v] += scale[j, v] ** 2 * (present + beta[v] ** 2 * earlier)
-        # Each column of Q becomes its product with the residuals that each frame's noise causes.
-        # The last row stands for all the frames before t*.
-        for a in range(size):
-            for v in range(lanes):
-                area[v] = 0.0
-            for j in range(rows - 1, -1, -1):
-                step, later, deviation = own[j], carried[j], sd[j]
-                for v in range(lanes):
-                    entry = columns[a, j, v] * scale[j, v]
-                    effect = alpha[v] * entry + beta[v] * (step * entry + later * area[v])
-                    columns[a, j, v] = effect * deviation
-                    area[v] += entry
-            deviation = np.sqrt(inherited[0])
-            for v in range(lanes):
-                columns[a, rows, v] = beta[v] * area[v] * deviation
+        _trace_noise(mix, late, scale, vectors[size], columns, out)
         _orthogonalise(columns, size, rows + 1, noise, lanes)
-
-        for a in range(size):
-            for b in range(a + 1):
-                for v in range(lanes):
-                    entry = noise[b, a, v] ** 2 if b < a else 1.0
-                    expected[v] -= entry * noise[b, b, v] / upper[a, a, v]
-        for v in range(lanes):
-            out[v] = upper[size, size, v] / expected[v]
-        for b in range(size):
-            for v in range(lanes):
-                level[v] = np.sqrt(out[v] * noise[b, b, v])
+        for b in range(size):  # the noise along direction b, as the fit's own columns take it up
             for a in range(size):
                 for v in range(lanes):
                     entry = noise[b, a, v] if b < a else 1.0 if b == a else 0.0
-                    vector[a, v] = entry * level[v] / upper[a, a, v]
-            _back_substitute(upper, vector, lanes)
+                    vectors[b, a, v] = entry * np.sqrt(noise[b, b, v]) / upper[a, a, v]
+                    out[v] -= vectors[b, a, v] ** 2 * upper[a, a, v]
+            _back_substitute(upper, vectors[b], lanes)
+        for v in range(lanes):
+            out[v] = upper[size, size, v] / out[v]
+        for b in range(size + 1):
             for a in range(size):
-                direction = results[b, a, start:]
+                result = results[b, a, start:stop]
                 for v in range(lanes):
-                    direction[v] = vector[a, v]
+                    result[v] = vectors[b, a, v] * (np.sqrt(out[v]) if b < size else 1.0)

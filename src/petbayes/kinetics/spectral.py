@@ -17,7 +17,7 @@ from petbayes.kinetics.nnls import Supports, nonnegative
 from petbayes.kinetics.options import Options
 from petbayes.kinetics.result import Fit, Status
 
-PENALTIES = np.geomspace(1e-5, 0.1, 13)
+PENALTIES = np.geomspace(1e-4, 0.1, 19)
 """What cross-validation chooses from. Curves and columns have unit norm, so λ has no unit."""
 
 DEFAULT_PENALTY = 1e-3

@@ -1,0 +1,1 @@
+"""Peng et al. (2008), reproduced: `python -m benchmarks.kinetics_paper`."""
