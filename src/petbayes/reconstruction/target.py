@@ -26,7 +26,7 @@ _CORNER = 0.5
 _CLEAR_OF_ZERO = 4.0  # in D: a parameter this far up no longer feels its bound
 _MOST_DENSE = 6000
 _LANCZOS_STEPS = 6
-_BETA_MASS = 0.3
+_BETA_MASS = 0.5  # of the curvature in λ: lighter, since the few βs hardly limit the step size
 
 
 class PosteriorTarget:

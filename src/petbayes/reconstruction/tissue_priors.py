@@ -26,9 +26,10 @@ _OWN_BETAS = 6  # the largest tissues have βs of their own, and the others shar
 _MEMBRANE_TETHER = 0.02
 # The hyperprior's centres: standard deviations relative to a tissue's level or a border's contrast.
 _FIELD_SD, _DETAIL_SD, _BORDER_SD = 0.3, 0.03, 0.1
-_HYPER_SD = 2.0
+_HYPER_SD = 1.4  # of ln β, so a factor of 2 in the spread
 _STAIRCASE_SD, _BAD_BORDER_SD = 0.4, 0.7
-_BORDERS = "borders"
+_BORDERS = "borders", "cold side of borders"
+_COLD_SIDE = 0.25  # of the contrast: a voxel with less activity than this lies on the cold side
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,10 +56,10 @@ class TissuePrior(Prior):
         """Scaled to the levels of `tissues`, and starting from them."""
         scales = tissues.scales
         detail = (tissues.fractions @ scales)[self.places]
-        if _BORDERS in self.names:
-            contrast = np.maximum(tissues.contrast()[self.places], 0.1 * detail)
-            on_border = self.group[self.coarse :] == self.names.index(_BORDERS)
-            detail = np.where(on_border, contrast, detail)
+        on_border = np.isin(self.names, _BORDERS)[self.group[self.coarse :]]
+        detail = np.where(
+            on_border, np.maximum(tissues.contrast()[self.places], detail / 10), detail
+        )
         knots = scales[self.owners[self.coarse - len(self.knots) :]]
         start = np.pad(tissues.levels[self.owners], (0, len(self.voxels)))
         return replace(
@@ -81,7 +82,7 @@ def tissue_prior(
 
     def fitted(border_sd: float, *, contours: bool = False) -> TissuePrior:
         prior = build(find_tissues(fractions, pilot, contours=contours))
-        betas = np.where(np.array(prior.names) == _BORDERS, border_sd**-2, prior.betas)
+        betas = np.where(np.isin(prior.names, _BORDERS), border_sd**-2, prior.betas)
         return choose_betas(replace(prior, betas=betas, hyper_mean=np.log(betas)), pilot, rng)
 
     if not is_whole(fractions.matrix):
@@ -105,9 +106,9 @@ def membrane(tissues: Tissues) -> TissuePrior:
 
 def _border_sd(prior: TissuePrior) -> float:
     """The spread of a border voxel given its neighbours, relative to the border's contrast."""
-    if _BORDERS not in prior.names:
+    if _BORDERS[0] not in prior.names:
         return 0.0
-    index = prior.names.index(_BORDERS)
+    index = prior.names.index(_BORDERS[0])
     on_border = prior.group[prior.coarse :] == index
     stiffness = np.median((prior.voxels.diagonal() / prior.voxels.scale**2)[on_border])
     return float((prior.betas[index] * stiffness) ** -0.5)
@@ -132,7 +133,8 @@ def _build(tissues: Tissues, smooth: Bools, tether: float | None) -> TissuePrior
     """`smooth` tissues get a field. Without a `tether`, e is independent from voxel to voxel."""
     grid, fractions = tissues.grid, tissues.fractions
     main = _largest(fractions)
-    on_border = tissues.contrast() > 0.2 * (fractions @ tissues.scales)
+    contrast = tissues.contrast()
+    on_border = contrast > 0.2 * (fractions @ tissues.scales)
     estimated = np.diff(fractions.indptr) > 0
     # Where only cold tissue lies, the voxels show its level and are no parameters themselves.
     is_free = estimated & (on_border | (fractions @ ~tissues.cold > 0))
@@ -145,7 +147,9 @@ def _build(tissues: Tissues, smooth: Bools, tether: float | None) -> TissuePrior
     source = np.where(estimated, np.searchsorted(uniform, main), -1).astype(np.int32)
     source[places] = len(owners) + np.arange(len(places))
 
-    kind = np.where(on_border[places], -1, main[places])
+    # Lines that miss the head show exactly how empty the cold side is, but not the other.
+    cold_side = fractions @ tissues.levels < _COLD_SIDE * contrast
+    kind = np.where(on_border, cold_side - 2, main)[places]
     voxels = Graph.on(is_free.reshape(grid.shape), grid.voxel_size, linked=tether is not None)
     voxels = replace(voxels.keeping(lambda _, a, b: kind[a] == kind[b]), tether=tether or 1.0)
     group, names, spreads = _groups(tissues, owners[len(uniform) :], kind)
@@ -185,9 +189,9 @@ def _groups(tissues: Tissues, owners: Ints, kind: Ints) -> tuple[Ints, tuple[str
     family = np.full(len(volumes), len(chosen))
     family[chosen] = np.arange(len(chosen))
     families = [*(tissues.names[tissue] for tissue in chosen), "other classes"]
-    names = [f"{name} {part}" for part in ("field", "detail") for name in families] + [_BORDERS]
-    spreads = np.repeat([_FIELD_SD, _DETAIL_SD, _BORDER_SD], [len(families), len(families), 1])
-    voxels = np.where(kind < 0, len(names) - 1, len(families) + family[kind])
+    names = [f"{name} {part}" for part in ("field", "detail") for name in families] + [*_BORDERS]
+    spreads = np.repeat([_FIELD_SD, _DETAIL_SD, _BORDER_SD], [len(families), len(families), 2])
+    voxels = np.where(kind < 0, len(names) + kind, len(families) + family[kind])
     used, group = np.unique(np.concatenate([family[owners], voxels]), return_inverse=True)
     return group.astype(np.int32), tuple(names[index] for index in used), spreads[used]
 
