@@ -187,7 +187,7 @@ def cohort():
             "message": ["", "The blood ends early.", "", "", "", "", "The unit is not known."],
             "report": [*(f"{name} #1/report.html" for name in names), ""],
         },
-        "kinpar": kinpar,
+        "kinpar": kinpar.assign(brain=True),
         "test_retest": {"region": regions, "variability": [4.0, 6, 5, 3], "icc": 0.8},
         "pairs": each | {"test": test, "retest": retest},
         "occupancy": {"subject": subjects}
@@ -199,7 +199,15 @@ def cohort():
         | estimates("effect", np.array([-8.0, 3, 12, 5]), 0.4),
     }
     units = {"VT": "mL/cm³", "VND": "mL/cm³", "occupancy": "%", "effect": "%", "variability": "%"}
+    analyses = {name: {"parameter": "VT", "quantity": "VT"} for name in ("SBL", "2TCM")}
+    summary = {"parameter": "VT", "analyses": analyses}
+    scans = pd.DataFrame(tables.pop("scans"))
+    tables = {
+        name: pd.DataFrame(columns).assign(analysis="SBL") for name, columns in tables.items()
+    }
+    for name in ("test_retest", "pairs"):
+        tables[name] = pd.concat([tables[name], tables[name][:2].assign(analysis="2TCM")])
     return Result(
-        record("bids", settings={"method": "sbl"}, summary={"parameter": "VT"}, units=units),
-        {name: pd.DataFrame(columns) for name, columns in tables.items()},
+        record("bids", settings={"method": "sbl"}, summary=summary, units=units),
+        tables | {"scans": scans},
     )

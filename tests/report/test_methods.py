@@ -23,7 +23,7 @@ def test_paragraph_states_the_settings_that_were_used():
     result = samples.regional_fit(["Putamen"])
     result.record.settings.update(method="logan", tstar=1800.0, vb=0.05)
     text = methods.methods_of(result).text
-    for fact in ("petbayes 1.2.3", "t* = 30 min", "fixed at 0.0500", "delayed by 5.0 s"):
+    for fact in ("petbayes 1.2.3", "t* = 30 min", "fixed at 0.0500", "delay of 5.0 s"):
         assert fact in text
 
 

@@ -6,6 +6,8 @@ import pytest
 from matplotlib import pyplot
 
 from petbayes import InputError
+from petbayes.report.content import Chart
+from petbayes.report.drawing import to_svg
 from petbayes.report.estimates import robust_limits
 from petbayes.report.layers import layer
 from petbayes.report.maps import map_chart
@@ -33,6 +35,21 @@ def test_curves_are_drawn_in_minutes_and_kilobecquerels():
     time, activity = result.plot("curves").axes[0].lines[1].get_data()
     assert time[-1] == pytest.approx(87.5)
     np.testing.assert_allclose(activity, result.tables["curves"]["measured"] / 1e3)
+
+
+def test_each_analysis_of_a_study_has_plots_of_its_own():
+    cohort = samples.cohort()
+    scatters = (cohort.plot(name).axes[0].lines[1] for name in ("test_retest", "test_retest_2"))
+    assert [len(points.get_xdata()) for points in scatters] == [12, 2]
+
+
+def test_a_chart_on_shared_axes_is_the_same_as_on_its_own():
+    results = samples.regional_fit(["a"]), samples.cohort(), samples.reconstruction()
+    charts = [
+        chart for each in results for section in sections_of(each) for chart in section.charts
+    ]
+    charts = [chart for chart in charts if chart.size == Chart.size]
+    assert to_svg(charts) == [to_svg([chart])[0] for chart in charts]
 
 
 def test_a_wrong_name_lists_the_plots():

@@ -19,7 +19,7 @@ from petbayes.report.content import (
     log_ticks,
 )
 from petbayes.report.curves import TIME, activity_unit
-from petbayes.report.text import cell, number
+from petbayes.report.text import cell
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,7 +63,8 @@ def _blood_section(outputs: Outputs) -> Section:
             charts.append(Chart(title, partial(_draw_ratio, measured, fitted, title)))
     caption = "Points are samples, crosses are samples left out, and lines are the input as used."
     if (delay := summary.get("delay")) is not None:
-        caption += f" It was shifted by a delay of {number(delay)} s, which is not drawn."
+        when = "earlier" if delay < 0 else "later"
+        caption += f" The brain sees it {abs(delay):.1f} s {when} than drawn."
         if len(profile := tables.get("delay_profile", _NO_SAMPLES)):
             charts.append(Chart("Delay", partial(_draw_delay, profile, delay)))
     return Section("blood", "Blood", caption, charts)

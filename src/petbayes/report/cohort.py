@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from petbayes.core.anatomy import in_brain
 from petbayes.core.outputs import Outputs
 from petbayes.report.agreement import agreement_charts
 from petbayes.report.content import BLUE, GREY, RED, Chart, Section, label_axes
@@ -22,15 +21,36 @@ _MOST_LASSEN_PLOTS = 12
 
 
 def cohort_sections(outputs: Outputs) -> list[Section]:
-    """The scans, with those that need attention first, then each analysis that was made."""
+    """The findings in brief, the scans with those that need attention first, then each analysis."""
+    sections = [_scans(outputs)]
+    if len(outputs.tables.get("overview", ())):
+        overview = tabulate(outputs.tables["overview"], outputs.record.units)
+        sections.insert(0, Section("overview", "Findings", tables=[overview]))
     builders = {
-        "scans": _scans,
         "kinpar": _levels,
         "test_retest": _test_retest,
         "occupancy": _occupancy,
         "contrast": _contrasts,
     }
-    return [build(outputs) for name, build in builders.items() if len(outputs.tables.get(name, ()))]
+    analyses = outputs.record.summary.get("analyses", {})
+    for index, analysis in enumerate(analyses, 1):
+        own = _of_analysis(outputs, analysis)
+        for section in (build(own) for name, build in builders.items() if name in own.tables):
+            name = section.name + (f"_{index}" if index > 1 else "")
+            title = section.title + (f": {analysis}" if len(analyses) > 1 else "")
+            sections.append(replace(section, name=name, title=title))
+    return sections
+
+
+def _of_analysis(outputs: Outputs, analysis: str) -> Outputs:
+    """The rows and the summary of one tracer and method."""
+    tables = {
+        name: table[table["analysis"] == analysis].drop(columns="analysis")
+        for name, table in outputs.tables.items()
+        if "analysis" in table and analysis in table["analysis"].to_numpy()
+    }
+    summary = outputs.record.summary["analyses"][analysis]
+    return Outputs(replace(outputs.record, summary=summary), tables)
 
 
 def _quantity(outputs: Outputs) -> tuple[str, str]:
@@ -40,7 +60,10 @@ def _quantity(outputs: Outputs) -> tuple[str, str]:
 
 def _scans(outputs: Outputs) -> Section:
     scans = scans_by_urgency(outputs.tables["scans"])
-    shown = scans.filter(["scan", "status", "outlier", "message"]).fillna({"message": ""})
+    status = scans["status"]
+    for flag in scans.filter(["outlier", "excluded"]):
+        status = status.mask(scans[flag], status + f", {flag}")
+    shown = scans[["scan"]].assign(status=status, message=scans["message"].fillna(""))
     table = tabulate(shown, {}, most_rows=len(shown))
     links = scans["report"].fillna("").tolist() if "report" in scans else None
     caption = "Failures come first, then outliers and warnings. A scan's name opens its own report."
@@ -49,10 +72,12 @@ def _scans(outputs: Outputs) -> Section:
 
 def _levels(outputs: Outputs) -> Section:
     kinpar, (parameter, unit) = outputs.tables["kinpar"], _quantity(outputs)
-    brain = kinpar[in_brain(kinpar["region"].to_numpy(object))]
+    brain = kinpar[kinpar["brain"]] if kinpar["brain"].any() else kinpar
+    # The end of a scan's name is that of the analysis, and the same in every row.
+    brain = brain.assign(scan=brain["scan"].str.replace(r"_(seg|model)-.*", "", regex=True))
     charts = []
     for by, over in (("scan", "regions"), ("region", "scans")):
-        values = (brain if len(brain) else kinpar).groupby(by, sort=False)[parameter]
+        values = brain.groupby(by, sort=False)[parameter]
         quartiles = {
             "median": values.median(),
             "lo": values.quantile(0.25),
@@ -85,8 +110,8 @@ def _occupancy(outputs: Outputs) -> Section:
     table = outputs.tables["occupancy"]
     columns = "occupancy", "occupancy_lo", "occupancy_hi"
     charts = interval_charts(table, "subject", columns, "Occupancy (%)")
-    parameter, unit = _quantity(outputs)
-    name = "DVR" if parameter == "BPND" else parameter
+    _, unit = _quantity(outputs)
+    name = outputs.record.summary["quantity"]
     if "lassen" in outputs.tables:
         points: dict[Any, pd.DataFrame] = dict(list(outputs.tables["lassen"].groupby("subject")))
         for line in table[table["subject"].isin(list(points))][:_MOST_LASSEN_PLOTS].itertuples():
@@ -102,7 +127,7 @@ def _occupancy(outputs: Outputs) -> Section:
 
 def _contrasts(outputs: Outputs) -> Section:
     table, units = outputs.tables["contrast"], outputs.record.units
-    label = with_unit("Effect", unit_of("effect", units))
+    label = with_unit(f"Change in {outputs.record.summary['quantity']}", unit_of("effect", units))
     columns = "effect", "effect_lo", "effect_hi"
     charts = [
         chart

@@ -10,7 +10,7 @@ from petbayes.core.outputs import Outputs
 from petbayes.report.text import cell, counted, number, spelled_out, unit_of, with_unit
 
 _SAMPLED_VOXELS = 200_000
-_SHORT_TABLES = ("accuracy", "agreement", "scans", "kinpar", "regions")
+_SHORT_TABLES = ("accuracy", "agreement", "overview", "scans", "kinpar", "regions")
 
 
 def main_parameter(outputs: Outputs) -> str:
@@ -39,12 +39,14 @@ def headline(outputs: Outputs) -> str:
 
 def key_table(outputs: Outputs) -> pd.DataFrame | None:
     """The columns of the main table that one reads first, or else the spread of the main maps."""
-    name = next((name for name in _SHORT_TABLES if name in outputs.tables), None)
+    name = next((name for name in _SHORT_TABLES if len(outputs.tables.get(name, ()))), None)
     if name is None:
         return _map_statistics(outputs) if outputs.images else _first_table(outputs)
     table = outputs.tables[name]
     if name == "scans":
         return scans_by_urgency(table).filter(["scan", "status", "message"])
+    if name == "overview" and table["analysis"].nunique() == 1:
+        return table.drop(columns="analysis")
     if name == "agreement":
         return table.drop(columns=["bias_lo", "bias_hi", "rmse", "correlation"])
     if name == "kinpar":

@@ -9,6 +9,7 @@ from typing import Any
 
 import matplotlib
 from cycler import cycler
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
@@ -53,7 +54,17 @@ def to_svg(charts: Sequence[Chart]) -> list[bytes]:
     """Each chart as an SVG file. Margins are fixed, since finding them would double the time."""
     with _styled(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser sets the text
-        return [_svg(chart) for chart in charts]
+        pictures, spare = [], None
+        for chart in charts:
+            # Making axes and their ticks is a third of the work, so plain charts share one set.
+            if (chart.size, chart.margins) == (Chart.size, Chart.margins):
+                axes = spare = _wiped(spare) if spare else _new_axes(chart)
+            else:
+                axes = _new_axes(chart)
+            axes.locator_params(nbins=5)
+            chart.draw(axes)
+            pictures.append(_svg(axes))
+        return pictures
 
 
 def to_figure(charts: Sequence[Chart]) -> Figure:
@@ -74,16 +85,28 @@ def to_figure(charts: Sequence[Chart]) -> Figure:
     return figure
 
 
-def _svg(chart: Chart) -> bytes:
+def _new_axes(chart: Chart) -> Axes:
     (width, height), (left, bottom, right, top) = chart.size, chart.margins
     figure = Figure(chart.size, frameon=False)
     box = left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height
     axes = figure.add_axes(box)
     axes.set_title("", y=1)  # a title with a place of its own is not searched one
-    axes.locator_params(nbins=5)
     axes.xaxis.set_label_coords(box[0] + box[2] / 2, _LABEL_GAP / height, figure.transFigure)
     axes.yaxis.set_label_coords(_LABEL_GAP / width, box[1] + box[3] / 2, figure.transFigure)
-    chart.draw(axes)
+    return axes
+
+
+def _wiped(axes: Axes) -> Axes:
+    for artist in (*axes.lines, *axes.collections, *axes.patches, *axes.texts, axes.get_legend()):
+        if artist is not None:
+            artist.remove()
+    axes.relim()
+    axes.set(xscale="linear", yscale="linear", xlim=(0, 1), ylim=(0, 1), autoscale_on=True)
+    axes.set_prop_cycle(None)
+    return axes
+
+
+def _svg(axes: Axes) -> bytes:
     stream = io.BytesIO()
-    FigureCanvasSVG(figure).print_svg(stream, metadata=_NO_METADATA)
+    FigureCanvasSVG(axes.get_figure(root=True)).print_svg(stream, metadata=_NO_METADATA)
     return stream.getvalue()

@@ -39,6 +39,7 @@ RECONSTRUCTION_METHODS = {
     " (Gong and Wang, 2001)",
     "bootstrap": "the posterior bootstrap (Filipović et al., 2021)",
     "map": "maximum a posteriori estimation",
+    "map-paper": "maximum a posteriori estimation with conjugate gradients (Gong and Wang, 2001)",
     "ml": "maximum likelihood, with conjugate gradients",
     "mlem": "maximum-likelihood expectation maximisation (Shepp and Vardi, 1982)",
     "osem": "ordered-subsets expectation maximisation (Hudson and Larkin, 1994)",
@@ -141,10 +142,13 @@ def _input(outputs: Outputs) -> Iterator[str]:
     if "input" not in outputs.tables:
         return
     yield "The input was the concentration of the parent compound in arterial plasma."
-    if model := summary.get("blood", {}).get("parent_fraction_model"):
-        yield f"The parent fraction was described by this model: {model}."
+    model = summary.get("blood", {}).get("parent_fraction_model", "as given")
+    if model == "none":
+        yield "No correction was made for metabolites."
+    elif model != "as given":
+        yield f"The parent fraction was fitted by a model chosen from the data ({model})."
     if summary.get("delay") is not None:
-        yield f"The input was delayed by {summary['delay']:.1f} s."
+        yield f"The input was corrected for a delay of {summary['delay']:.1f} s."
     if settings.get("vb") is not None:
         yield f"The blood volume fraction was fixed at {cell(settings['vb'])}."
     else:

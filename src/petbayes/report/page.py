@@ -19,12 +19,9 @@ from petbayes.report.viewer import niivue, viewer_content
 _NOTEBOOK_ROWS = 12
 _LONGEST_OTHER_TABLE = 500
 # These are drawn, and too long to be read as numbers.
-_DRAWN = {"blood_fits", "blood_samples", "convergence", "counts_fit", "curves", "delay_profile"} | {
-    "input",
-    "motion",
-    "reference",
-    "spectrum",
-    "traces",
+_DRAWN = {
+    *("blood_fits", "blood_samples", "curves", "delay_profile", "input", "motion", "reference"),
+    *("convergence", "counts_fit", "draws", "lassen", "pairs", "spectrum", "traces"),
 }
 
 

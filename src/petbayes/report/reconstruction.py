@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_TRACES = 9
+_POINTS_PER_TRACE = 3000
 _MOST_FINDINGS_DRAWN = 6
 
 
@@ -106,6 +107,7 @@ def _registration(outputs: Outputs) -> Section | None:
 
 def _draw_trace(traces: pd.DataFrame, name: str, label: str, axes: "Axes") -> None:
     chains = traces.pivot_table(index="draw", columns="chain", values=name)
+    chains = chains.iloc[:: max(chains.size // _POINTS_PER_TRACE, 1)]
     axes.plot(chains.index, chains.to_numpy(), linewidth=0.5, alpha=0.7)
     label_axes(axes, "Draw", label)
 

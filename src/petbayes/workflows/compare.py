@@ -17,8 +17,7 @@ from petbayes.core.outputs import Outputs
 from petbayes.io.folder import MANIFEST
 from petbayes.io.images import ImageSource, is_image, read_image
 from petbayes.io.labels import read_mask
-from petbayes.io.tables import read_table
-from petbayes.io.text import source_name
+from petbayes.io.tables import read_table, source_name
 from petbayes.report.digest import estimate_columns, main_parameter
 from petbayes.report.text import unit_of
 from petbayes.stats.agreement import agreement
