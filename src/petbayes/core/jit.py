@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from petbayes.core.progress import notice
 
@@ -38,7 +39,11 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return super()._index_key(signature, codegen), digest
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        found = super().load_overload(signature, context)
+        # Numba would first import its whole compiler, which costs 0.5 s and serves only a miss.
+        rtsys.initialize(context)
+        found = None
+        with self._guard_against_spurious_io_errors():
+            found = self._load_overload(signature, context)
         if found is None:
             notice("Compiling for this machine. Later runs start at once.")
         return found
