@@ -11,6 +11,8 @@ from scipy import ndimage
 from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError
 from petbayes.core.progress import task
+from petbayes.core.simd import LANES
+from petbayes.core.threads import blocks
 from petbayes.reconstruction.em import default_subsets, osem
 from petbayes.reconstruction.likelihood import CountModel
 from petbayes.reconstruction.prior import Prior
@@ -18,6 +20,7 @@ from petbayes.reconstruction.prior import Prior
 P = TypeVar("P", bound=Prior)
 
 _PILOT_UPDATES = 24
+_VIEWS_PER_BLOCK = 16
 _ROUNDS, _STEPS_PER_ROUND = 8, 6
 _LEAST_MEAN = 0.05  # of the mean count: emptier bins would get all the weight
 
@@ -53,17 +56,25 @@ class Pilot:
         subsets = default_subsets(model.operator.shape[0], 8 if model.counts() > 1e4 else 1)
         image = osem(model, math.ceil(_PILOT_UPDATES / subsets), subsets)
         image = ndimage.gaussian_filter(image, 1.0) * model.support
-        prompts, mult, additive = model.terms()
-        least = _LEAST_MEAN * model.counts() / np.count_nonzero(mult)
-        precision = mult / np.maximum(model.mean(image), np.float32(least))
-        pull = model.operator.adjoint(precision * (prompts - mult * additive))
-        weights = precision * mult
-        return cls(model, image, weights, pull, model.operator.diagonal(weights))
+        weights = model.mean(image)
+        least = np.float32(_LEAST_MEAN * model.counts() / weights.size)
+        weighted = np.empty_like(weights)
+        for views in blocks(len(weights), _VIEWS_PER_BLOCK):
+            prompts, mult, additive = model.terms(views)
+            precision = mult / np.maximum(weights[views], least)
+            weighted[views] = precision * (prompts - mult * additive)
+            weights[views] = precision * mult
+        operator = model.operator
+        return cls(model, image, weights, operator.adjoint(weighted), operator.diagonal(weights))
 
     def hessian(self, images: Floats) -> Floats:
-        """H·x, for (i, j, k, m) images."""
-        operator = self.model.operator
-        return operator.adjoint(self.weights[..., None] * operator.forward(images))
+        """H·x, for (i, j, k, m) images. A volume's sinograms are large, so it takes one by one."""
+        operator, result = self.model.operator, np.empty(images.shape, np.float32)
+        for part in blocks(images.shape[3], 1 if images.shape[2] > 1 else LANES):
+            lines = operator.forward(images[..., part])
+            lines *= self.weights[..., None]
+            result[..., part] = operator.adjoint(lines)
+        return result
 
     def mean_activity(self) -> float:
         """The mean over the voxels that are estimated."""

@@ -19,6 +19,7 @@ import numpy as np
 from scipy import sparse
 
 from petbayes.core.arrays import Floats, Ints
+from petbayes.core.jit import kernel
 from petbayes.reconstruction.graph import Graph
 
 
@@ -94,12 +95,11 @@ class Prior:
 
     def image(self, theta: Floats) -> Floats:
         """(n, ...) parameters to an (i, j, k, ...) image. It is linear."""
-        return np.concatenate([theta, np.zeros_like(theta[:1])])[self.source]
+        return np.concatenate([theta, np.zeros_like(theta[:1])]).take(self.source, axis=0)
 
     def pull_back(self, image: Floats) -> Floats:
         """(i, j, k) to (n,): the transpose of `image`."""
-        sums = np.bincount(self.source.ravel() + 1, image.ravel(), self.size + 1)
-        return sums[1:].astype(np.float32)
+        return _sums(self.source, image, self.size).astype(np.float32)
 
     def image_matrix(self) -> sparse.csr_array:
         """(image's voxels, n) `image` as a matrix."""
@@ -133,7 +133,7 @@ class Prior:
 
     def group_sums(self, values: Floats) -> Floats:
         """(n,) to (G,)."""
-        return np.bincount(self.group + 1, values, len(self.betas) + 1)[1:]
+        return _sums(self.group, values, len(self.betas))
 
     def value_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
         """−ln p(θ | β) without its constant, and its (n,) gradient."""
@@ -203,3 +203,17 @@ class Prior:
         for graph, nodes in self.graphs:
             counted[nodes][graph.roots()] = 0
         return self.group_sums(counted)
+
+
+def _sums(index: Ints, values: Floats, size: int) -> Floats:
+    """(size,) `np.bincount` without the negative indices, and without its two 64-bit copies."""
+    result = np.zeros(size)
+    _add_at(index.ravel(), np.require(values, np.float32, ["C", "W"]).ravel(), result)
+    return result
+
+
+@kernel
+def _add_at(index: Ints, values: Floats, out: Floats) -> None:
+    for entry in range(len(index)):
+        if index[entry] >= 0:
+            out[index[entry]] += values[entry]

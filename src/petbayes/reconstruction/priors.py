@@ -20,7 +20,9 @@ ScanPrior = TissuePrior | VoxelPrior
 
 
 @dataclass(frozen=True, eq=False)
-class _Given:
+class Given:
+    """What `make_prior` was given, from which each entry of `PRIORS` builds its prior."""
+
     pilot: Pilot
     fractions: Fractions | None
     anatomy: Floats | None
@@ -29,6 +31,7 @@ class _Given:
     rng: np.random.Generator
 
     def labels(self) -> Fractions:
+        """The tissue fractions, or an error that asks for them."""
         if self.fractions is None:
             raise InputError(
                 "This prior needs the tissues.", "Give --labels or --fractions.", "--prior"
@@ -36,11 +39,17 @@ class _Given:
         return self.fractions
 
     def image(self) -> Floats:
+        """The (i, j, k) MR image, or an error that asks for it."""
         if self.anatomy is None:
             raise InputError("This prior needs an MR image.", "Give --anatomy.", "--prior")
         return self.anatomy
 
     def on_voxels(self, shape: Callable[[Graph, Bools], Graph]) -> VoxelPrior:
+        """The prior with one β on the graph `shape(graph, mask)`.
+
+        `graph` links all neighbours, and its nodes are the voxels of the (i, j, k) `mask`.
+        """
+
         def weighted(graph: Graph, mask: Bools) -> Graph:
             return shape(graph, mask).scaled(1.0 if self.kappa is None else self.kappa[mask])
 
@@ -50,6 +59,7 @@ class _Given:
         return replace(prior, betas=np.array([float(self.beta)]), hyper_sd=0.0)
 
     def on_tissues(self, build: Callable[[Tissues], TissuePrior]) -> TissuePrior:
+        """The prior that `build` makes from the tissues and their levels."""
         for option, value in (("--kappa", self.kappa), ("--beta", self.beta)):
             if value is not None:
                 raise InputError(
@@ -60,7 +70,7 @@ class _Given:
         return tissue_priors.tissue_prior(build, self.labels(), self.pilot, self.rng)
 
 
-PRIORS: dict[str, Callable[[_Given], ScanPrior]] = {
+PRIORS: dict[str, Callable[[Given], ScanPrior]] = {
     "fields": lambda given: given.on_tissues(tissue_priors.fields),
     "membrane": lambda given: given.on_tissues(tissue_priors.membrane),
     "membrane-paper": lambda given: given.on_voxels(
@@ -111,4 +121,4 @@ def make_prior(
         raise InputError(
             "Its values are negative, not finite or all zero.", "Give weights.", "--kappa"
         )
-    return build(_Given(Pilot.of(model), fractions, anatomy, kappa, beta, rng))
+    return build(Given(Pilot.of(model), fractions, anatomy, kappa, beta, rng))

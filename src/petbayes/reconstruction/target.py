@@ -24,7 +24,7 @@ from petbayes.stats.hmc import Metric, Point
 
 _CORNER = 0.5
 _CLEAR_OF_ZERO = 4.0  # in D: a parameter this far up no longer feels its bound
-_MOST_DENSE = 6000
+_MOST_DENSE = 4000
 _LANCZOS_STEPS = 6
 _BETA_MASS = 0.5  # of the curvature in λ: lighter, since the few βs hardly limit the step size
 
@@ -51,9 +51,13 @@ class PosteriorTarget:
         self._energies, self._forces = zero_rows(prior.size), zero_rows(prior.size)
 
         weights = likelihood.weights(prior.start)
-        self._coarse_hessian = self._coarse_curvature(weights)
         curvature = likelihood.hessian_diagonal(weights)
-        curvature[: prior.coarse] = self._coarse_hessian.diagonal()
+        self._coarse_hessian = None
+        if prior.coarse <= _MOST_DENSE:
+            self._coarse_hessian = self._coarse_curvature(weights)
+            curvature[: prior.coarse] = self._coarse_hessian.diagonal()
+        else:
+            curvature[: prior.coarse] += prior.spread.T @ curvature[prior.coarse :]
         self._curvature = (curvature + (30 * prior.start.max()) ** -2).astype(np.float32)
 
     def gradient(self, position: Floats) -> Floats:
@@ -165,17 +169,18 @@ class PosteriorTarget:
         """The mean Hessian of E: dense among the levels and knots, and otherwise its diagonal."""
         prior, coarse = self.prior, self.prior.coarse
         diagonal = np.where(np.arange(prior.size) < self.bounded, slope + slack, 1)
+        # Before the first step the chains agree, and the force on λ has no spread to go by.
+        unseen = self._ranks[: self.free] ** 0.5 + 4
+        diagonal = np.append(diagonal, np.where(force > 0, _BETA_MASS * force + 0.3, unseen))
+        if self._coarse_hessian is None:
+            return Metric.of(np.zeros((0, 0)), diagonal)
         knots = prior.graphs[0][1]
         dense = self._coarse_hessian + prior.ridge * np.eye(coarse)
         dense[knots, knots] += betas[knots, None] * prior.knots.hessian().toarray()
         reach = scale[:coarse] * np.sqrt(slope[:coarse])
         dense *= reach * reach[:, None]
         dense[np.diag_indices(coarse)] += slack[:coarse] + 1e-4
-        least = self._ranks[: self.free] ** 0.5 / 4 + 1
-        return Metric.of(
-            dense,
-            np.append(diagonal[coarse:], np.where(force > 0, _BETA_MASS * force + 0.3, 4 * least)),
-        )
+        return Metric.of(dense, diagonal[coarse:])
 
     def _stiffened(self, metric: Metric, middle: Floats, rng: np.random.Generator) -> Metric:
         """Add the smooth directions, which the counts hold more tightly than a diagonal says."""
