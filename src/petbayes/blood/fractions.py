@@ -104,11 +104,16 @@ def fit_ratio(time: Floats, ratio: Floats) -> tuple[Model, Bools]:
         group = np.unique((_MAX_RATIOS * (x - x[0]) / np.ptp(x)).round(), return_inverse=True)[1]
         x, y = (np.bincount(group, z) / np.bincount(group) for z in (x, y))
     used = np.ones(len(x), bool)
-    for dropped in range(len(x) // 5 + 1):
-        smooth, surprise = _smooth(x[used], y[used])
-        if surprise.max() <= _OUTLYING or dropped == len(x) // 5:
+    smooth, errors = _smooth(x, y)
+    for _ in range(len(x) // 5):
+        # The first sample is spared: it may be the only one to show the early fall.
+        others = used.copy()
+        others[worst := np.flatnonzero(used)[1 + errors[1:].argmax()]] = False
+        trial, trial_errors = _smooth(x[others], y[others])
+        usual = np.sqrt(np.square(trial_errors[1:]).mean())
+        if abs(y[worst] - trial(x)[worst]) <= max(_OUTLYING * usual, _LEAST_OUTLIER):
             break
-        used[np.flatnonzero(used)[surprise.argmax()]] = False
+        used, smooth, errors = others, trial, trial_errors
     first, last = np.exp(x[used][[0, -1]])
     model = Model("smooth", lambda at: np.exp(smooth(np.log(np.clip(at, first, last)))))
     return model, used[group]
@@ -121,7 +126,7 @@ def _covariance(x: Floats, others: Floats) -> Floats:
 
 
 def _smooth(x: Floats, y: Floats) -> tuple[Curve, Floats]:
-    """The posterior mean, and each sample's distance in robust deviations from the others' fit."""
+    """The posterior mean, and each sample's distance from what the others predict for it."""
     spectrum, vectors = np.linalg.eigh(_covariance(x, x))
     variances = 1 + _SIGNAL_TO_NOISE[:, None] * spectrum.clip(0)
     ones, rotated = vectors.sum(axis=0), y @ vectors
@@ -131,10 +136,5 @@ def _smooth(x: Floats, y: Floats) -> tuple[Curve, Floats]:
     deviances = (len(x) - 1) * np.log(squares) + np.log(variances).sum(axis=1) + np.log(precisions)
     best = deviances.argmin()
     weights = vectors @ ((rotated - means[best] * ones) / variances[best])
-    diagonal = vectors**2 @ (1 / variances[best])
-    errors = np.abs(weights) / np.sqrt(diagonal)
-    surprise = errors / max(1.4826 * np.median(errors), 1e-12)
-    return (
-        lambda at: means[best] + _SIGNAL_TO_NOISE[best] * _covariance(at, x) @ weights,
-        np.where(np.abs(weights) / diagonal > _LEAST_OUTLIER, surprise, 0),
-    )
+    errors = np.abs(weights) / (vectors**2 @ (1 / variances[best]))
+    return lambda at: means[best] + _SIGNAL_TO_NOISE[best] * _covariance(at, x) @ weights, errors

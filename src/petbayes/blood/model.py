@@ -6,8 +6,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from petbayes.blood import fractions
-from petbayes.blood.activity import TAIL_MODEL, fit_tail, through_samples, time_grid
-from petbayes.blood.samples import Points, arrival, breaks, from_injection, joined, merge, near
+from petbayes.blood.activity import TAIL_MODEL, through_samples, time_grid
+from petbayes.blood.samples import (
+    Points,
+    arrival,
+    breaks,
+    from_injection,
+    is_continuous,
+    joined,
+    merge,
+    near,
+)
 from petbayes.core.arrays import Bools, Floats
 from petbayes.core.blood import ACTIVITIES, BloodSamples, Quantity, Series
 from petbayes.core.errors import InputError, blame
@@ -94,7 +103,10 @@ def blood_sidecar(columns: list[str], **more: Any) -> dict[str, Any]:
 def fit_blood(samples: BloodSamples, frames: Frames) -> BloodFit:
     """Model the input from the injection until `MARGIN` after the last frame."""
     with blame(samples.files[0] if samples.files else "--blood"):
-        fit = (_as_it_stands if samples.finished else _modelled)(samples.series, frames.end[-1])
+        if samples.stage == "finished":
+            fit = _as_it_stands(samples.series, frames.end[-1])
+        else:
+            fit = _modelled(samples.series, frames.end[-1], processed=samples.stage == "processed")
     return replace(fit, warnings=(*samples.warnings, *fit.warnings))
 
 
@@ -108,10 +120,8 @@ def _as_it_stands(series: tuple[Series, ...], end: float) -> BloodFit:
     time = np.concatenate([[0.0] * int(parent.time[0] > 0), parent.time, beyond[beyond > last]])
 
     def extended(one: Series) -> Floats:
-        values = np.interp(time, one.time, one.values, left=0)
-        if last < end:
-            values[time > last] = fit_tail(one.time, one.values)(time[time > last])
-        return values
+        points = Points(one.time, one.values, is_continuous(one))
+        return np.where(time < one.time[0], 0, through_samples(points, time, straight=True))
 
     aif, plasma = extended(parent), extended(given.get("plasma", parent))
     whole_blood = extended(given["whole_blood"]) if "whole_blood" in given else plasma
@@ -128,7 +138,7 @@ def _as_it_stands(series: tuple[Series, ...], end: float) -> BloodFit:
     )
 
 
-def _modelled(series: tuple[Series, ...], end: float) -> BloodFit:
+def _modelled(series: tuple[Series, ...], end: float, *, processed: bool) -> BloodFit:
     corrected = any(one.quantity == "parent_plasma" for one in series)
     marked, warnings = _screened(_as_plasma(series) if corrected else series)
     kept: dict[Quantity, list[Series]] = {}
@@ -147,10 +157,12 @@ def _modelled(series: tuple[Series, ...], end: float) -> BloodFit:
     plasma, blood = from_injection(plasma), from_injection(blood)
 
     parent, notes = _parent_fraction(kept.get("parent_fraction", []), end, corrected)
+    if any((one.values < 1).any() for one in kept.get("parent_fraction", [])):
+        warnings += _check_ratio(ratio_samples)  # plasma without its metabolites may stray far
     time = time_grid(np.union1d(plasma.time, blood.time), end + MARGIN)
     curves: dict[Quantity, Floats] = {
-        "plasma": through_samples(plasma.time, plasma.values)(time),
-        "whole_blood": through_samples(blood.time, blood.values)(time),
+        "plasma": through_samples(plasma, time, straight=processed),
+        "whole_blood": through_samples(blood, time, straight=processed),
         "parent_fraction": parent.curve(time),
     }
     summary: dict[str, Any] = {"parent_fraction_model": parent.name, "tail_model": TAIL_MODEL}
@@ -248,7 +260,7 @@ def _completed(
         between = np.interp(plasma.time, blood.time, blood.values)
         if not (inside := inside & (between > 0) & (plasma.values > 0)).any():
             raise InputError(
-                "Plasma and whole blood were never sampled over the same period.",
+                "Plasma and whole blood show no activity over the same period.",
                 "Give samples in which both were counted, or their ratio.",
             )
         ratio = fractions.constant(float(np.median(plasma.values[inside] / between[inside])))
@@ -312,6 +324,16 @@ def _check_reach(plasma: Points | Series, end: float) -> list[str]:
         f"The blood ends at {last / 60:.0f} min and the scan at {end / 60:.0f} min. The rest of "
         "the input was extrapolated by a fitted tail, so the results are less certain than their "
         "intervals say."
+    ]
+
+
+def _check_ratio(marked: list[Marked]) -> list[str]:
+    ratios = np.concatenate([[], *(one.values for one, _ in marked)])
+    if not len(ratios) or (np.abs(np.log2(ratios / np.median(ratios))) > 1).sum() < 2:
+        return []
+    return [
+        f"The plasma-to-blood ratio ranges from {ratios.min():.2g} to {ratios.max():.2g}: check "
+        "that the two columns belong to the same rows."
     ]
 
 

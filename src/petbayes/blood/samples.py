@@ -81,6 +81,7 @@ def breaks(series: Series, doubted: Floats) -> Bools:
     if len(index) < 6 or np.median(late) <= 0:
         return broken
     level = np.log(np.maximum(series.values, np.median(late) / 4))
+    floor = np.log(np.median(late) / 4)
     for _ in range(_MAX_BREAKS):
         time, height = series.time[index], level[index]
         before, after = np.append(-np.inf, height[:-1]), np.append(height[1:], -np.inf)
@@ -98,6 +99,7 @@ def breaks(series: Series, doubted: Floats) -> Bools:
         if not suspect.any():
             break
         distance = np.concatenate([excess[:1], off_line, excess[-1:]])
+        distance[:peak] *= height[:peak] > floor  # a blank before the peak is as it should be
         worst = np.where(suspect, distance + 100 * in_doubt, -1).argmax()
         broken[index[worst]] = True
         index = np.delete(index, worst)

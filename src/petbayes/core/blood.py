@@ -7,6 +7,7 @@ from typing import Literal
 from petbayes.core.arrays import Bools, Floats
 
 Quantity = Literal["plasma", "whole_blood", "parent_plasma", "parent_fraction", "plasma_to_blood"]
+Stage = Literal["raw", "processed", "finished"]
 
 ACTIVITIES: tuple[Quantity, ...] = ("plasma", "whole_blood", "parent_plasma")
 
@@ -44,11 +45,12 @@ class BloodSamples:
 
     Attributes
     ----------
-    finished
-        The series are an input function that was modelled already, and is used as it stands.
+    stage
+        `processed` blood was merged and corrected by another program, which takes it to run
+        straight between its samples. A `finished` input function is used as it stands.
     """
 
     series: tuple[Series, ...]
-    finished: bool = False
+    stage: Stage = "raw"
     files: tuple[Path, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -9,13 +9,21 @@ from pydantic import Field
 
 from petbayes.blood.model import blood_sidecar
 from petbayes.core.arrays import Floats
-from petbayes.core.blood import ACTIVITIES, BloodSamples, Quantity, Series
+from petbayes.core.blood import ACTIVITIES, BloodSamples, Quantity, Series, Stage
 from petbayes.core.errors import InputError, blame
 from petbayes.core.inputs import PlasmaInput
 from petbayes.core.units import activity_scale, is_activity_unit, per_millilitre, time_scale
 from petbayes.io.curves import read_timed_table
 from petbayes.io.inheritance import applicable, entities_of
-from petbayes.io.sidecar import MAX_DAYS, Acquisition, Keys, column_units, read_sidecars, validate
+from petbayes.io.sidecar import (
+    MAX_DAYS,
+    Acquisition,
+    Keys,
+    Seconds,
+    column_units,
+    read_sidecars,
+    validate,
+)
 from petbayes.io.tables import Column, Table, key_of, source_name
 from petbayes.io.text import as_path
 
@@ -50,7 +58,7 @@ class _BloodKeys(Keys):
     MetaboliteAvail: bool = False
     DispersionCorrected: bool = False
     DispersionConstant: Annotated[float, Field(ge=0, le=600)] = 0.0
-    InjectionStart: float | None = None
+    InjectionStart: Seconds | None = None
 
 
 def read_blood(sources: BloodSource, acquisition: Acquisition) -> BloodSamples:
@@ -66,8 +74,7 @@ def read_blood(sources: BloodSource, acquisition: Acquisition) -> BloodSamples:
     for source in sources:
         with blame(name := source_name(source, "--blood")):
             part, keys = _read_recording(source, acquisition)
-            processed = part.finished or part.series[0].recording.lower().startswith("proc")
-            if processed and len(sources) > 1:
+            if part.stage != "raw" and len(sources) > 1:
                 raise InputError(
                     "This is a processed input, which cannot be merged with other blood.",
                     "Give it alone, or give the raw samples without it.",
@@ -84,7 +91,7 @@ def read_blood(sources: BloodSource, acquisition: Acquisition) -> BloodSamples:
         )
     return BloodSamples(
         series=tuple(one for part in parts for one in part.series),
-        finished=parts[0].finished,
+        stage=parts[0].stage,
         files=tuple(dict.fromkeys(file for part in parts for file in part.files)),
         warnings=tuple(warning for part in parts for warning in part.warnings),
     )
@@ -118,7 +125,7 @@ def _finished(given: PlasmaInput) -> BloodSamples:
         )
     time, parent, blood = arrays
     series = (_series("parent_plasma", "", time, parent), _series("whole_blood", "", time, blood))
-    return BloodSamples(series, finished=True)
+    return BloodSamples(series, "finished")
 
 
 def _read_recording(source: Any, acquisition: Acquisition) -> tuple[BloodSamples, _BloodKeys]:
@@ -152,19 +159,25 @@ def _read_recording(source: Any, acquisition: Acquisition) -> tuple[BloodSamples
             ratio = values if quantity == "plasma_to_blood" else 1 / values
             series.append(_series("plasma_to_blood", recording, time, ratio))
     files = (path, *sidecars) if path else ()
-    return BloodSamples(tuple(series), finished, files, tuple(warnings)), keys
+    stage = "finished" if finished else _stage(series, keys)
+    return BloodSamples(tuple(series), stage, files, tuple(warnings)), keys
+
+
+def _stage(series: list[Series], keys: _BloodKeys) -> Stage:
+    """Processed blood is named so, or has had its dispersion and its metabolites taken out."""
+    ones = any(s.quantity == "parent_fraction" and (s.values == 1).all() for s in series)
+    named = series[0].recording.lower().startswith("proc")
+    return "processed" if named or (ones and keys.DispersionCorrected) else "raw"
 
 
 def _samples(table: Table, column: Column, time: Floats) -> Floats:
     values = table.numbers(column)
-    faults = {"no time": np.isnan(time) & ~np.isnan(values), "an absurd value": abs(values) > 1e12}
-    for fault, rows in faults.items():
-        if rows.any():
-            raise InputError(
-                f"The sample on line {table.lines[rows.argmax()]} has {fault}.",
-                "Correct it, or delete the row.",
-            )
-    return values
+    if (untimed := np.isnan(time) & ~np.isnan(values)).any():
+        raise InputError(
+            f"The sample on line {table.lines[untimed.argmax()]} has no time.",
+            "Fill it in, or delete the row.",
+        )
+    return np.where(np.abs(values) < 1e-18, 0, values)
 
 
 def _quantities(table: Table, path: Path | None) -> dict[_Content, Column]:

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 
 _MISSING = frozenset(["", "n/a", "na", "n.a.", "nan", "#n/a", "null", "none", ".", "-", "–", "—"])
 _STRAYS = 4
+_LARGEST = 1e18
+"""No time, activity or count comes near this, and products of such numbers do not overflow."""
 
 
 def _pattern(decimal: str, group: str) -> re.Pattern[str]:
@@ -19,14 +21,14 @@ _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
 def _readings(cell: str) -> dict[str, float]:
-    """The cell's finite value under each decimal mark that fits it."""
+    """The cell's value under each decimal mark that fits it."""
     text = unicodedata.normalize("NFKC", cell).lower().replace("−", "-")
     values = {
         mark: float(re.sub(rf"[^\de+\-{mark}]", "", text).replace(",", "."))
         for mark, pattern in _PATTERNS.items()
         if pattern.fullmatch(text)
     }
-    return {mark: value for mark, value in values.items() if math.isfinite(value)}
+    return {mark: value for mark, value in values.items() if abs(value) < _LARGEST}
 
 
 def is_missing(cell: str) -> bool:
@@ -68,7 +70,7 @@ def to_number(cell: str, mark: str | None) -> float:
         return math.nan
     readings = _readings(cell)
     if not readings:
-        raise ValueError("is not a number")
+        raise ValueError("is not a number that can be used")
     if mark in readings:
         return readings[mark]
     value, *others = set(readings.values())
@@ -78,9 +80,9 @@ def to_number(cell: str, mark: str | None) -> float:
 
 
 def plain_numbers(cells: Iterable[str]) -> list[float] | None:
-    """The quick way for cells that Python reads as finite numbers; None if any is not."""
+    """The quick way for cells that Python reads as usable numbers; None if any is not."""
     try:
         values = [float(cell) for cell in cells]
     except ValueError:
         return None
-    return values if all(map(math.isfinite, values)) else None
+    return values if all(abs(value) < _LARGEST for value in values) else None

@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError, blame
@@ -57,19 +57,22 @@ class _ColumnKeys(Keys):
     Units: str = ""
 
 
+Seconds = Annotated[float, Field(gt=-1e12, lt=1e12)]
+
+
 class PetKeys(Keys):
     """Times are seconds after TimeZero."""
 
-    FrameTimesStart: list[float] | float | None = None
-    FrameDuration: list[float] | float | None = None
+    FrameTimesStart: list[Seconds] | Seconds | None = None
+    FrameDuration: list[Seconds] | Seconds | None = None
     Units: str | None = None
     TracerName: str = ""
     TracerRadionuclide: str | None = None
-    RadionuclideHalfLife: PositiveFloat | None = None
-    InjectionStart: float | None = None
-    ScanStart: float | None = None
+    RadionuclideHalfLife: Annotated[float, Field(ge=1)] | None = None
+    InjectionStart: Seconds | None = None
+    ScanStart: Seconds | None = None
     ImageDecayCorrected: bool | None = None
-    ImageDecayCorrectionTime: float | None = None
+    ImageDecayCorrectionTime: Seconds | None = None
     RegularisedReconstruction: bool = False
 
 
