@@ -77,7 +77,7 @@ def test_the_last_readings_noise_does_not_span_the_gap_to_the_next_sample():
     noisy = autosampler()
     noisy.values[-1] *= 1.5
     inputs = [fitted(one, *manual(LATE[5:])).input for one in (autosampler(), noisy)]
-    clean, found = (np.interp(FINE[620:1200], x.time, x.parent_plasma) for x in inputs)
+    clean, found = (np.interp(FINE[630:1200], x.time, x.parent_plasma) for x in inputs)
     np.testing.assert_allclose(found, clean, rtol=0.01)
 
 

@@ -24,8 +24,8 @@ from petbayes.io.sidecar import (
     read_sidecars,
     validate,
 )
-from petbayes.io.tables import Column, Table, key_of, source_name
-from petbayes.io.text import as_path
+from petbayes.io.tables import Column, Table, key_of
+from petbayes.io.text import as_path, source_name
 
 BloodSource = Any
 """A path, a DataFrame, a list of them, or a `PlasmaInput`."""

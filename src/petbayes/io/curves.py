@@ -31,8 +31,8 @@ from petbayes.io.sidecar import (
     stated_frames,
     to_acquisition,
 )
-from petbayes.io.tables import Column, Table, read_table, source_name
-from petbayes.io.text import PathLike, as_path
+from petbayes.io.tables import Column, Table, read_table
+from petbayes.io.text import PathLike, as_path, source_name
 
 if TYPE_CHECKING:
     import pandas as pd

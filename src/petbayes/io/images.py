@@ -7,8 +7,7 @@ from typing import Any
 
 from petbayes.core.errors import InputError, blame
 from petbayes.core.image import Image
-from petbayes.io.tables import source_name
-from petbayes.io.text import as_path
+from petbayes.io.text import as_path, source_name
 from petbayes.io.volumes import Volumes
 
 ImageSource = Any

@@ -9,8 +9,8 @@ from petbayes.core.errors import InputError, blame
 from petbayes.core.image import Image
 from petbayes.io.images import ImageSource, read_image
 from petbayes.io.inheritance import applicable
-from petbayes.io.tables import read_table, source_name
-from petbayes.io.text import as_path
+from petbayes.io.tables import read_table
+from petbayes.io.text import as_path, source_name
 
 _ROUNDING = 1e-3
 """How far from a whole number a label stored as a float may lie."""

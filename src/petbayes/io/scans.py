@@ -21,8 +21,7 @@ from petbayes.io.sidecar import (
     require_frames,
     to_acquisition,
 )
-from petbayes.io.tables import source_name
-from petbayes.io.text import as_path
+from petbayes.io.text import as_path, source_name
 from petbayes.io.volumes import Volumes, allocate
 
 

@@ -22,6 +22,7 @@ from petbayes.core.errors import InputError
 from petbayes.core.units import is_activity_unit, is_time_unit
 from petbayes.io import numerals
 from petbayes.io.text import MAX_TEXT_BYTES, PathLike, as_path, decode, read_bytes
+from petbayes.io.text import source_name as source_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -151,11 +152,6 @@ class Table:
         keep = list(keep)
         columns = [Column(c.title, c.unit, [c.cells[row] for row in keep]) for c in self.columns]
         return Table(columns, [self.lines[row] for row in keep], self.decimal_mark)
-
-
-def source_name(source: object, role: str) -> str:
-    """How a message names a file, or a value passed from Python."""
-    return str(as_path(source) or role)
 
 
 def read_table(source: "PathLike | pd.DataFrame", marks: Collection[str]) -> Table:

@@ -17,6 +17,11 @@ def as_path(source: object) -> Path | None:
     return Path(source) if isinstance(source, str | os.PathLike) else None
 
 
+def source_name(source: object, role: str) -> str:
+    """How a message names a file, or a value passed from Python."""
+    return str(as_path(source) or role)
+
+
 def read_bytes(path: Path) -> bytes:
     """The content of a table, sidecar or transform."""
     with path.open("rb") as stream:

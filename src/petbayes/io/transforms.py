@@ -7,8 +7,7 @@ import numpy as np
 from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError, blame
 from petbayes.io.numerals import plain_numbers
-from petbayes.io.tables import source_name
-from petbayes.io.text import PathLike, as_path, read_text
+from petbayes.io.text import PathLike, as_path, read_text, source_name
 
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MATRIX_KINDS = re.compile(r"(AffineTransform|MatrixOffsetTransformBase|Rigid3DTransform)_\w+_3_3")
