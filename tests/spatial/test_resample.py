@@ -74,7 +74,7 @@ def test_regional_means_and_the_largest_class():
     ("change", "shift", "message"),
     [
         (lambda v: v, 9, "barely overlaps"),
-        (lambda v: 0 * v, 0, "zero everywhere"),
+        (lambda v: 0 * v, 0, "None of its labels"),
         (lambda v: v / 2, 0, "whole numbers"),
         (lambda v: -v, 0, "whole numbers"),
         (lambda v: np.where(v == 3, np.nan, v), 0, "whole numbers"),

@@ -11,12 +11,15 @@ import numpy as np
 import pandas as pd
 
 from petbayes.core.errors import InputError, blame
+from petbayes.core.image import Image
 from petbayes.core.outputs import Outputs, Record
 from petbayes.core.threads import map_threads
 from petbayes.io.folder import MANIFEST, files_in
+from petbayes.io.images import read_image
 from petbayes.io.nifti import read_nifti, write_nifti
 
 FORMAT_VERSION = 1
+IMAGE_FORMATS = {"nifti": ".nii.gz", "interfile": ".hv"}
 
 _MISSING = "n/a"
 # Text that a spreadsheet would run as a formula, or a reader take for a missing cell, is written
@@ -50,9 +53,18 @@ def write_outputs(folder: Path, outputs: Outputs) -> None:
         write_table(folder / f"{name}.tsv", table)
         if "sidecar" in table.attrs:
             write_json(folder / f"{name}.json", table.attrs["sidecar"])
-    map_threads(
-        lambda name: write_nifti(folder / f"{name}.nii.gz", outputs.images[name]), outputs.images
-    )
+    settings = outputs.record.settings
+
+    def write_image(name: str) -> None:
+        path = _image_path(folder, name, settings)
+        if path.suffix == ".hv":
+            from petbayes.io import interfile  # it loads Numba
+
+            interfile.write_image(path, outputs.images[name], position=settings["position"])
+        else:
+            write_nifti(path, outputs.images[name])
+
+    map_threads(write_image, outputs.images)
 
 
 def write_manifest(folder: Path, outputs: Outputs) -> None:
@@ -79,7 +91,10 @@ def read_outputs(folder: Path) -> Outputs:
                     name: read_result_table(folder / f"{name}.tsv", **tables[name])
                     for name in tables
                 },
-                {name: read_nifti(folder / f"{name}.nii.gz") for name in images},
+                {
+                    name: _read_image(_image_path(folder, name, manifest["settings"]))
+                    for name in images
+                },
             )
         except InputError:
             raise
@@ -88,6 +103,14 @@ def read_outputs(folder: Path) -> Outputs:
                 f"This is not a whole result of petbayes ({error}).",
                 "Give the folder that a command's --out named.",
             ) from None
+
+
+def _image_path(folder: Path, name: str, settings: dict[str, Any]) -> Path:
+    return folder / (name + IMAGE_FORMATS[settings.get("format", "nifti")])
+
+
+def _read_image(path: Path) -> Image:
+    return read_image(path) if path.suffix == ".hv" else read_nifti(path)
 
 
 def _text_columns(table: pd.DataFrame) -> list[str]:

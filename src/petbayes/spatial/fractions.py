@@ -10,9 +10,12 @@ from petbayes.core.errors import InputError
 from petbayes.core.image import Grid, Image
 from petbayes.core.jit import kernel
 from petbayes.core.threads import blocks, map_threads
-from petbayes.spatial.resample import BLOCK, lattice, nearest, voxel_centre
+from petbayes.spatial.resample import BLOCK, lattice, nearest, resample, voxel_centre
 
 MOST_LABELS = 5000
+
+_SLACK = 0.02  # by which rounding and interpolation take a fraction out of its range
+_LEAST_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,3 +133,19 @@ def _count(
             shares[entry] = tally[columns[entry] + 1] / len(offsets)
             tally[columns[entry] + 1] = 0
         starts[row + 1] = end
+
+
+def stacked_fractions(maps: list[Image], grid: Grid, transform: Floats | None = None) -> Fractions:
+    """From one image per tissue of its share of each voxel. The classes are 1, 2 and so on."""
+    for image in maps:
+        if not (image.values.min() >= -_SLACK and image.values.max() <= 1 + _SLACK):
+            raise InputError("Fractions lie from 0 to 1, and these do not.", "Scale them so.")
+    shares = np.column_stack([resample(image, grid, transform).values.ravel() for image in maps])
+    shares[shares < _LEAST_SHARE] = 0
+    total = shares.sum(axis=1, keepdims=True)
+    if total.max() > 1 + 5 * _SLACK:
+        raise InputError(
+            f"In places the fractions sum to {total.max():.2f}.", "Give each tissue once."
+        )
+    found = np.flatnonzero(shares.any(axis=0))
+    return Fractions(found + 1, sparse.csr_array(shares[:, found] / np.maximum(total, 1)), grid)

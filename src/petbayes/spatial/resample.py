@@ -134,7 +134,7 @@ def _check_overlap(source: Image, grid: Grid, to_target: Floats) -> None:
     filled = source.values != 0
     spans = [np.flatnonzero(filled.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
     if not spans[0].size:
-        raise InputError("It is zero everywhere.", "Check that this is the right image.")
+        return
     corners = np.array(list(itertools.product(*((s[0] - 0.5, s[-1] + 0.5) for s in spans))))
     corners = corners @ to_target[:3, :3].T + to_target[:3, 3] + 0.5
     low, high = corners.min(axis=0), corners.max(axis=0)

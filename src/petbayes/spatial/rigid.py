@@ -32,9 +32,10 @@ class Motion:
         matrix[:3, 3] = self.centre + self.translation - matrix[:3, :3] @ self.centre
         return matrix
 
-    def undone(self, transform: Floats) -> Floats:
-        """(4, 4) `transform`, from a world to an image's, after the image has been moved so."""
-        return transform @ np.linalg.inv(self.matrix)
+    @property
+    def inverse(self) -> Floats:
+        """(4, 4) the transform with which to resample an image so that it moves so."""
+        return np.linalg.inv(self.matrix)
 
     def stepped(self, step: Floats) -> "Motion":
         """This motion with (6,) added to its translation and rotation."""

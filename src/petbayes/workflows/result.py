@@ -40,6 +40,23 @@ class Result(Outputs):
         """The image called `name`; by default the main one."""
         return to_nibabel(self.images[_pick(list(self.images), name, "image")])
 
+    def to_arviz(self) -> Any:
+        """The draws of the regional means and of the βs, as an `xarray.DataTree` for ArviZ.
+
+        It needs the extra `arviz`.
+        """
+        import xarray
+
+        variables = {}
+        for name, table, axis in (("mean", "draws", "region"), ("beta", "traces", "group")):
+            if table in self.tables:
+                draws = self.tables[table].set_index(["chain", "draw"]).to_xarray()
+                named = draws.rename({column: column[len(name) + 1 : -1] for column in draws})
+                variables[name] = named.to_dataarray(axis).transpose("chain", "draw", axis)
+        if not variables:
+            raise InputError("This result has no draws.", "Reconstruct by a sampler, with regions.")
+        return xarray.DataTree.from_dict({"posterior": xarray.Dataset(variables)})
+
     def plot(self, name: str | None = None) -> "Figure":
         """A Matplotlib figure of one part of the report; by default the maps or the estimates.
 

@@ -1,0 +1,58 @@
+"""The state of an unfinished run, kept so that the same command can go on from it."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FORMAT_VERSION = 1
+
+State = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One file, which serves only a run with the same `key`: its inputs, settings and version."""
+
+    path: Path
+    key: str
+
+    @classmethod
+    def for_result(cls, folder: Path, key: str) -> "Checkpoint":
+        """In the result's folder if that exists, and else beside it."""
+        inside, beside = _places(folder)
+        return cls(inside if folder.exists() and not beside.exists() else beside, key)
+
+    @staticmethod
+    def discard(folder: Path) -> None:
+        """Delete any checkpoint of the result in `folder`, once that is saved."""
+        for path in _places(folder):
+            path.unlink(missing_ok=True)
+            path.with_suffix(".partial").unlink(missing_ok=True)
+
+    def read(self) -> State | None:
+        """The saved state, or None if there is no whole one for this run."""
+        try:
+            with self.path.open("rb") as stream, np.load(stream) as saved:
+                state = dict(saved)
+            stamp = int(state.pop("format_version")), str(state.pop("key"))
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            return None
+        return state if stamp == (FORMAT_VERSION, self.key) else None
+
+    def write(self, state: State) -> None:
+        """Replace the saved state in one step."""
+        partial = self.path.with_suffix(".partial")
+        with partial.open("wb") as stream:
+            np.savez(
+                stream, allow_pickle=False, format_version=FORMAT_VERSION, key=self.key, **state
+            )
+        partial.replace(self.path)
+
+
+def _places(folder: Path) -> tuple[Path, Path]:
+    place, name = folder.resolve(), ".petbayes-checkpoint.npz"
+    return place / name, place.parent / f".{place.name}{name}"

@@ -1,0 +1,206 @@
+"""The search for what the labels fail to explain."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from scipy import ndimage, sparse
+
+from petbayes.core.arrays import Floats, Ints
+from petbayes.core.image import Grid
+from petbayes.core.threads import map_threads
+from petbayes.reconstruction.outline import Outline, find_outline
+from petbayes.reconstruction.tissue_fit import TissueFit, fit_image, tissue_design
+from petbayes.spatial.fractions import Fractions
+
+_RADII_MM = (4.0, 6.0, 9.0, 14.0)
+_NOISE_DRAWS = 4
+_ROUNDS, _CANDIDATES = 5, 8
+_ECHO_MM = 30.0  # a fit that lacks a lesion is wrong this far around it
+_SURROUNDINGS_MM = 8.0
+_LEAST_PART = 0.1  # of a lesion, for a tissue within it to become a class
+_LEFT_OF_NOISE = 0.9  # the share of the smallest blobs' variance that the fit does not absorb
+
+
+@dataclass(frozen=True, eq=False)
+class Lesion:
+    """Something that the labels do not explain.
+
+    Attributes
+    ----------
+    core
+        (1, voxels) the operator that averages an image over the voxels that it fills.
+    expected
+        The mean activity there, were the tissues as they are around it.
+    """
+
+    outline: Outline
+    core: sparse.csr_array
+    expected: float
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """What the search found.
+
+    Attributes
+    ----------
+    fractions
+        The tissues, and after them the lesions' classes.
+    evidence
+        (i, j, k) activity in excess of what the labels explain, in standard deviations of
+        counting noise. NaN outside the head.
+    misfit
+        The variance that is left unexplained at the end, over that of counting noise.
+    """
+
+    fractions: Fractions
+    lesions: list[Lesion]
+    evidence: Floats
+    misfit: float
+
+
+def find_lesions(fit: TissueFit, rng: np.random.Generator) -> Search:
+    """Give a class of its own to each blob whose evidence is beyond chance.
+
+    Peaks of the filtered score are the candidates, and the likelihood of each one's best outline
+    decides. The tissues are then fitted again, and the search repeats.
+    """
+    labelled, spread = fit.fractions, _spread_of_blobs(fit, rng)
+    first = z = fit.head * _blobs(fit.score, fit.grid) / spread
+    outlines: list[Outline] = []
+    for _ in range(_ROUNDS):
+        if not (found := _significant(fit, z)):
+            break
+        outlines += found
+        fit = TissueFit.of(reduce(with_lesion, found, fit.fractions), fit.pilot, fit.image)
+        z = fit.head * _blobs(fit.score, fit.grid) / spread
+    strongest = np.take_along_axis(first, np.abs(first).argmax(axis=0)[None], axis=0)[0]
+    lesions = [_described(outline, labelled, fit, outlines) for outline in outlines]
+    evidence = np.where(fit.head, strongest, np.nan)
+    return Search(fit.fractions, lesions, evidence, _misfit(z[0][fit.head]))
+
+
+def _described(
+    outline: Outline, labelled: Fractions, fit: TissueFit, others: list[Outline]
+) -> Lesion:
+    voxels = outline.voxels[outline.shares >= 0.9 * outline.shares.max()]
+    entries = np.full(len(voxels), 1 / len(voxels)), voxels, [0, len(voxels)]
+    core = sparse.csr_array(entries, shape=(1, fit.grid.size))
+    points = fit.grid.to_world(np.moveaxis(np.indices(fit.grid.shape), 0, -1))
+    beyond = np.linalg.norm(points - outline.centre, axis=-1) - outline.diameter / 2
+    weights = np.exp(-0.5 * (beyond / _SURROUNDINGS_MM) ** 2) + 1e-4
+    weights.flat[np.concatenate([other.voxels for other in others])] = 0
+    design = tissue_design(labelled, fit.pilot.model.support, uniform=True)
+    return Lesion(outline, core, float((core @ design @ fit_image(design, fit.image, weights))[0]))
+
+
+def _significant(fit: TissueFit, z: Floats) -> list[Outline]:
+    """The outlines that pass the bar, and are not echoes of a stronger one."""
+    grid = fit.grid
+    extended = np.array(grid.shape) > 1
+    # Chance gains more the more places (of 4 mm) and shapes are tried.
+    places = max(fit.head.sum() * np.prod(grid.voxel_size[extended] / 4.0), 100)
+    chance = 2 * np.log(places) + 7 * extended.sum()
+    borders = _border_density(fit)
+    voxels = np.argwhere(fit.head)
+
+    def bar(seed: Ints) -> float:
+        """Wrong borders leave residuals all over the head, and most where borders are dense."""
+        elsewhere = np.linalg.norm((voxels - seed) * grid.voxel_size, axis=1) > _ECHO_MM
+        excess = max(_misfit(z[0][fit.head][elsewhere]) - 1, 0) if elsewhere.any() else 0
+        return float(chance * (1 + excess * (0.6 + 2 * borders[tuple(seed)])))
+
+    def trial(peak: tuple[Ints, float, float]) -> Outline | None:
+        seed, radius, height = peak
+        needed = bar(seed)
+        if height**2 < needed / 4:  # an outline never gains so much more than the filter
+            return None
+        outline = find_outline(fit, seed, radius)
+        return outline if outline.evidence > needed else None
+
+    kept: list[Outline] = []
+    passed = filter(None, map_threads(trial, _peaks(np.abs(z), grid)))
+    for outline in sorted(passed, key=lambda outline: -outline.evidence):
+        gaps = (np.linalg.norm(outline.centre - o.centre) - o.diameter / 2 for o in kept)
+        if all(gap > _ECHO_MM for gap in gaps):
+            kept.append(outline)
+    return kept
+
+
+def _blobs(score: Floats, grid: Grid) -> Floats:
+    """(radii, i, j, k) the score around each voxel less that of its surroundings."""
+    volume = score.astype(np.float32)
+
+    def blob(radius: float) -> Floats:
+        width = np.where(np.array(grid.shape) > 1, 0.6 * radius / grid.voxel_size, 0)
+        centre, surround = (
+            ndimage.gaussian_filter(volume, w, truncate=3) for w in (width, 2 * width)
+        )
+        return centre - surround
+
+    return np.array(map_threads(blob, _RADII_MM))
+
+
+def _spread_of_blobs(fit: TissueFit, rng: np.random.Generator) -> Floats:
+    """(radii, i, j, k) the standard deviation of `_blobs` under counting noise alone."""
+    grid, head = fit.grid, fit.head
+    prompts, mult, _ = fit.pilot.model.terms()
+    sd = np.divide(fit.pilot.weights * np.sqrt(prompts), mult, np.zeros_like(mult), where=mult > 0)
+    squares = np.zeros((len(_RADII_MM), *grid.shape), np.float32)
+    for _ in range(_NOISE_DRAWS):
+        noise = sd * rng.standard_normal(sd.shape, np.float32)
+        squares += _blobs(fit.pilot.model.operator.adjoint(noise), grid) ** 2
+    spread = np.ones_like(squares)
+    for index, radius in enumerate(_RADII_MM):
+        size = ((64 + 12 * radius) / grid.voxel_size).astype(int) | 1
+        parts = (squares[index] * head, _NOISE_DRAWS * head)
+        total, draws = (ndimage.uniform_filter(part, size, float)[head] for part in parts)
+        spread[index, head] = np.sqrt(total / draws)
+    return spread
+
+
+def _misfit(z: Floats) -> float:
+    """The variance of `z` without its outliers, over what counting noise would leave."""
+    variance = float(np.mean(z**2))
+    for _ in range(5):
+        variance = float(np.mean(np.minimum(z**2, 9 * variance)))
+    return variance / _LEFT_OF_NOISE
+
+
+def _border_density(fit: TissueFit) -> Floats:
+    """(i, j, k) the squared contrast of the borders nearby, over its mean in the head."""
+    grid = fit.grid
+    image = np.maximum(fit.image, 0)
+    axes = [axis for axis, size in enumerate(grid.shape) if size > 1]
+    slopes = sum(np.gradient(image, grid.voxel_size[axis], axis=axis) ** 2 for axis in axes)
+    density = ndimage.gaussian_filter(slopes, 4.0 / grid.voxel_size)
+    return density / density[fit.head].mean()
+
+
+def _peaks(height: Floats, grid: Grid) -> list[tuple[Ints, float, float]]:
+    """The voxel, radius and height of the highest peaks of (radii, i, j, k)."""
+    best = height.max(axis=0)
+    tops = ndimage.maximum_filter(best, np.ceil(12 / grid.voxel_size).astype(int) | 1)
+    index = np.argwhere((best == tops) & (best > 0))
+    index = index[np.argsort(-best[tuple(index.T)])[:_CANDIDATES]]
+    return [(at, _RADII_MM[height[:, *at].argmax()], float(best[*at])) for at in index]
+
+
+def with_lesion(fractions: Fractions, outline: Outline) -> Fractions:
+    """Move the share of each voxel within the outline from its tissues to new classes."""
+    shares = np.zeros(fractions.grid.size, np.float32)
+    shares[outline.voxels] = outline.shares
+    taken = sparse.diags_array(shares) @ fractions.matrix
+    volumes = taken.sum(axis=0)
+    if outline.follows_tissue:
+        large = volumes >= min(_LEAST_PART * volumes.sum(), volumes.max())
+        added, taken = taken[:, large], taken @ sparse.diags_array(large.astype(np.float32))
+    else:
+        added = sparse.csr_array(taken.sum(axis=1)[:, None])
+    matrix = sparse.hstack([fractions.matrix - taken, added], format="csr", dtype=np.float32)
+    matrix.data[matrix.data < 1e-4] = 0
+    matrix.eliminate_zeros()
+    classes = np.append(fractions.classes, fractions.classes.max() + 1 + np.arange(added.shape[1]))
+    kept = matrix.sum(axis=0) > 0
+    return Fractions(classes[kept], matrix[:, kept], fractions.grid)

@@ -1,0 +1,1 @@
+"""Counts to an image or its posterior."""

@@ -1,0 +1,226 @@
+"""The public function: which files and options make which reconstruction."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from petbayes.core.errors import InputError, blame, choose
+from petbayes.core.progress import notice
+from petbayes.io.checkpoint import Checkpoint
+from petbayes.io.results import IMAGE_FORMATS
+from petbayes.io.text import source_name
+from petbayes.reconstruction.evidence import Pilot
+from petbayes.reconstruction.likelihood import CountModel, count_model
+from petbayes.reconstruction.prior import Prior
+from petbayes.reconstruction.priors import PRIORS, default_prior, make_prior
+from petbayes.spatial.resample import resample
+from petbayes.workflows.job import Job, running
+from petbayes.workflows.recon import outputs, solving
+from petbayes.workflows.recon.anatomy import Anatomy, fit_anatomy, read_anatomy
+from petbayes.workflows.recon.counts import (
+    Scanning,
+    geometry_of,
+    make_operator,
+    read_counts,
+    read_terms,
+    read_used_image,
+)
+from petbayes.workflows.recon.options import Method, Options, default_method
+from petbayes.workflows.recon.regions import place_regions, read_regions
+from petbayes.workflows.result import PathLike, Result
+
+
+def recon(
+    prompts: Any,
+    *,
+    mult: Any = None,
+    norm: Any = None,
+    attenuation: Any = None,
+    additive: Any = None,
+    background: Any = None,
+    psf: float | None = None,
+    like: Any = None,
+    voxel_size: float | None = None,
+    labels: Any = None,
+    fractions: Any = None,
+    anatomy: Any = None,
+    regions: Any = None,
+    reference: str | int | Sequence[str | int] | None = None,
+    threshold: float | None = None,
+    method: str | None = None,
+    prior: str | None = None,
+    beta: float | None = None,
+    kappa: Any = None,
+    iterations: int | None = None,
+    subsets: int | None = None,
+    draws: int | None = None,
+    register: bool = True,
+    lesions: bool = True,
+    seed: int = 0,
+    scheduler: Any = None,
+    format: str = "nifti",
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    report: bool = True,
+    threads: int | None = None,
+) -> Result:
+    """Reconstruct an image, by default as a posterior, from mean counts = mult × (A·x + additive).
+
+    Parameters
+    ----------
+    prompts
+        The counts as measured: an Interfile header or a `Sinogram`.
+    mult, additive
+        The model's terms, likewise or as arrays.
+    norm, attenuation, background
+        In their place: the detectors' efficiencies, a μ-map in 1/cm, and randoms plus scatter in
+        counts. Images are paths, nibabel images or `Image`s.
+    psf
+        The FWHM in mm of the scanner's blur.
+    like, voxel_size
+        An image whose grid to use, and the voxels' width in mm. Neither changes the other's scale.
+    labels, fractions, anatomy
+        One of: a segmentation on any grid with 0 outside the head, an image of each tissue's
+        share of a voxel, or an MR image.
+    regions
+        Labels whose means to report; by default `labels`.
+    reference, threshold
+        The regions by which to divide the means (SUVR), and a level whose probability of being
+        exceeded to report.
+    method
+        `mcmc`, or for a large scan `bootstrap`, unless it is `mh-paper`, `map`, `map-paper`, `ml`,
+        `mlem`, `osem` or `fbp`.
+    prior, beta, kappa
+        One of `reconstruction.priors.PRIORS`, its strength, and an image of its weights. The
+        first two follow from the anatomy and the counts unless given.
+    iterations, subsets
+        Full passes over the data, and the subsets of views in each.
+    draws
+        The bootstrap's draws, or the most per chain of a sampler.
+    register, lesions
+        Whether to register the anatomy to the counts, and to look for what the labels miss.
+    scheduler
+        A Dask cluster for the bootstrap's draws.
+    format
+        Of the saved images: `nifti` or `interfile`.
+    out
+        The folder to save the result in. An interrupted sampler goes on from its checkpoint there.
+
+    Returns
+    -------
+    Result
+        The image `activity`; from a sampler also `activity_sd`, `activity_lo`, `activity_hi`,
+        `rhat` and `ess`; and the tables `regions` and `findings`.
+    """
+    scanning = Scanning(mult, norm, attenuation, additive, background, psf, like, voxel_size)
+    options = Options(
+        method and method.lower(),
+        prior and prior.lower(),
+        beta,
+        iterations,
+        subsets,
+        draws,
+        threshold,
+        register,
+        lesions,
+        seed,
+    )
+    needs = options.check(
+        psf=psf,
+        kappa=kappa,
+        labels=labels,
+        fractions=fractions,
+        anatomy=anatomy,
+        scheduler=scheduler,
+    )
+    choose(PRIORS, prior or "quadratic", "--prior")
+    choose(IMAGE_FORMATS, format, "--format")
+    if (reference is not None or threshold is not None) and all(
+        source is None for source in (regions, labels, fractions)
+    ):
+        raise InputError("--reference and --threshold need regions.", "Give --regions.")
+
+    with running("recon", out=out, overwrite=overwrite, report=report, threads=threads) as job:
+        with job.timed("read"):
+            model = _read_model(job, prompts, scanning, needs, signed=options.method == "fbp")
+            grid = model.operator.grid
+            given = read_anatomy(job, grid, labels=labels, fractions=fractions, mri=anatomy)
+            drawn = read_regions(job, regions, grid)
+        if options.method is None:
+            chosen = "bootstrap" if scheduler is not None else default_method(model.operator)
+            options = replace(options, method=chosen)
+            notice(f"Method: {chosen}, for a problem of this size.")
+        job.record.settings.update(
+            asdict(options),
+            reference=reference,
+            format=format.lower(),
+            position=model.operator.geometry.position,
+        )
+
+        placed = Anatomy()
+        if given is not None:
+            with blame(source_name(prompts, "prompts")):
+                pilot = Pilot.of(model)
+            rng = np.random.default_rng([seed, 0])
+            placed = fit_anatomy(job, given, pilot, rng, move=register, search=lesions)
+        shown = place_regions(drawn, given, placed, grid)
+        wanted = [reference] if isinstance(reference, str | int) else reference
+        weights = shown.volumes_of(wanted) if shown and wanted else None
+
+        with blame(source_name(prompts, "prompts")), job.timed("reconstruction"):
+            solution: outputs.Solution
+            if needs.has_prior:
+                belief = _make_prior(job, model, placed, options, kappa)
+                means = outputs.averaging(model, shown, placed)
+                solution = solving.solve_with_prior(job, model, belief, options, means, scheduler)
+            else:
+                solution = solving.solve_without_prior(job, model, options)
+        tables = outputs.regional_tables(
+            job, solution, model, shown, placed, reference=weights, threshold=threshold
+        )
+        tables |= outputs.diagnostics(job, solution, model, belief.names if needs.has_prior else ())
+        result = job.finish(tables, outputs.images_of(solution, model) | placed.images)
+        if job.out is not None:
+            Checkpoint.discard(job.out)
+        return result
+
+
+def _read_model(
+    job: Job, prompts: Any, scanning: Scanning, needs: Method, *, signed: bool
+) -> CountModel:
+    """The model of one frame's counts. Only if they are `signed` may any be negative."""
+    geometry = geometry_of(prompts)
+    operator = make_operator(
+        job, geometry, scanning, sinograms=needs.sinograms, images=needs.images
+    )
+    with blame(source_name(prompts, "prompts")):
+        counts = read_counts(job, "prompts", prompts, geometry)
+        if len(counts.shape) > 4:
+            raise InputError(
+                f"It holds {counts.shape[4]} frames.", "Give one, or use petbayes dynamic."
+            )
+        terms = read_terms(job, scanning, geometry, counts.shape)
+        return (CountModel if signed else count_model)(operator, counts, *terms)
+
+
+def _make_prior(
+    job: Job, model: CountModel, anatomy: Anatomy, options: Options, kappa: Any
+) -> Prior:
+    if kappa is not None:
+        with blame(source_name(kappa, "--kappa")):
+            kappa = resample(read_used_image(job, "kappa", kappa), model.operator.grid).values
+    name = options.prior or default_prior(anatomy.fractions, anatomy.mri)
+    prior = make_prior(
+        name,
+        model,
+        fractions=anatomy.fractions,
+        anatomy=anatomy.mri,
+        kappa=kappa,
+        beta=options.beta,
+        rng=np.random.default_rng([options.seed, 1]),
+    )
+    job.record.settings.update(prior=name, betas=solving.named_betas(prior))
+    job.warn(*prior.warnings)
+    return prior

@@ -1,0 +1,86 @@
+"""The regions whose means a reconstruction reports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from petbayes.core.arrays import Floats
+from petbayes.core.errors import InputError, blame
+from petbayes.core.image import Grid, Image
+from petbayes.io.images import open_image
+from petbayes.io.labels import read_labels
+from petbayes.io.text import source_name
+from petbayes.spatial.fractions import Fractions, tissue_fractions
+from petbayes.workflows.job import Job
+from petbayes.workflows.recon.anatomy import Anatomy, Given
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """Named regions on the reconstruction's grid."""
+
+    names: list[str]
+    fractions: Fractions
+
+    def averaging(self) -> sparse.csr_array:
+        """(regions, voxels) the operator from a flat image to its regional means."""
+        return self.fractions.averaging()
+
+    def volumes_of(self, wanted: Sequence[str | int]) -> Floats:
+        """(regions,) the volume of those that are `wanted`, by name or number, and else 0."""
+        numbers = [str(number) for number in self.fractions.classes]
+        keys = np.array([[name.casefold() for name in self.names], numbers])
+        chosen = np.zeros(len(self.names), bool)
+        for name in wanted:
+            matches = keys == str(name).strip().casefold()
+            if not matches.any():
+                raise InputError(
+                    f"No region is called {str(name)!r}.",
+                    f"Choose from {', '.join(self.names[:40])}.",
+                    "--reference",
+                )
+            chosen |= matches[0] if matches[0].any() else matches[1]
+        return chosen * self.fractions.matrix.sum(axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class GivenRegions:
+    """`--regions` as the user gave them."""
+
+    name: str
+    image: Image
+    names: dict[int, str]
+
+
+def read_regions(job: Job, source: Any, grid: Grid) -> GivenRegions | None:
+    """Read `--regions`. Labels that miss the grid are refused."""
+    if source is None:
+        return None
+    job.uses("regions", *open_image(source).files)
+    given = GivenRegions(source_name(source, "--regions"), *read_labels(source))
+    with blame(given.name):
+        tissue_fractions(given.image, grid)
+    return given
+
+
+def place_regions(
+    regions: GivenRegions | None, given: Given | None, anatomy: Anatomy, grid: Grid
+) -> Regions | None:
+    """`regions`, or else the anatomy's own classes.
+
+    Regions move with the anatomy, unless they were drawn on the reconstruction's grid and the
+    anatomy was not.
+    """
+    if regions is not None:
+        on_pet = regions.image.grid.matches(grid) and not (given and given.image.grid.matches(grid))
+        with blame(regions.name):
+            fractions = tissue_fractions(regions.image, grid, None if on_pet else anatomy.transform)
+        names = regions.names
+    elif given is not None and anatomy.labelled is not None:
+        fractions, names = anatomy.labelled, given.names
+    else:
+        return None
+    return Regions([names[label] for label in fractions.classes], fractions)

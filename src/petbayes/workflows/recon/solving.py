@@ -1,0 +1,96 @@
+"""Run one reconstruction method, and record the settings that it chose."""
+
+import hashlib
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from petbayes.core.arrays import Floats
+from petbayes.core.progress import notice
+from petbayes.io.checkpoint import Checkpoint
+from petbayes.reconstruction.bootstrap import bootstrap
+from petbayes.reconstruction.conjugate import map_fletcher_reeves, ml
+from petbayes.reconstruction.descent import Estimate
+from petbayes.reconstruction.em import default_subsets, osem
+from petbayes.reconstruction.fbp import fbp
+from petbayes.reconstruction.likelihood import CountModel
+from petbayes.reconstruction.posterior import Posterior, sample_posterior
+from petbayes.reconstruction.prior import Prior
+from petbayes.reconstruction.solve import solve_map
+from petbayes.workflows.cluster import map_tasks
+from petbayes.workflows.job import Job
+from petbayes.workflows.recon.options import Options
+
+_ITERATIONS = 50  # the paper's, for its optimisers, and the field's habit for MLEM
+_OSEM_ITERATIONS = 4
+
+
+def solve_without_prior(job: Job, model: CountModel, options: Options) -> Floats | Estimate:
+    """`fbp`, `ml`, `mlem` or `osem`."""
+    if options.method == "fbp":
+        return fbp(model)
+    usual = _OSEM_ITERATIONS if options.method == "osem" else _ITERATIONS
+    iterations = usual if options.iterations is None else options.iterations
+    usual = default_subsets(model.operator.shape[0]) if options.method == "osem" else 1
+    subsets = usual if options.subsets is None else options.subsets
+    job.record.settings.update(iterations=iterations, subsets=subsets)
+    return ml(model, iterations) if options.method == "ml" else osem(model, iterations, subsets)
+
+
+def solve_with_prior(
+    job: Job,
+    model: CountModel,
+    prior: Prior,
+    options: Options,
+    regions: sparse.csr_array,
+    scheduler: Any,
+) -> Estimate | Posterior:
+    """The posterior or its mode. `regions` (R, voxels) gives the means whose draws are kept."""
+    rng = np.random.default_rng([options.seed, 2])
+    if options.method == "map":
+        return solve_map(model, prior, options.iterations, options.subsets)
+    if options.method == "map-paper":
+        if options.beta is None:
+            prior = prior.with_betas(
+                sample_posterior(model, prior, rng=rng).beta_draws.mean((0, 1))
+            )
+        iterations = _ITERATIONS if options.iterations is None else options.iterations
+        job.record.settings.update(iterations=iterations, betas=named_betas(prior))
+        return map_fletcher_reeves(model, prior, iterations)
+    if options.method == "bootstrap":
+        spread = partial(map_tasks, scheduler=scheduler, description="Drawing from the posterior")
+        mapper = None if scheduler is None else spread
+        return bootstrap(model, prior, regions=regions, rng=rng, draws=options.draws, map=mapper)
+    checkpoint = _checkpoint(job, model, prior, options, regions)
+    if saved := checkpoint and checkpoint.read():
+        notice("Going on from the checkpoint of an interrupted run.")
+        job.record.summary["resumed"] = True
+    return sample_posterior(
+        model,
+        prior,
+        regions=regions,
+        rng=rng,
+        method=str(options.method),
+        most_draws=options.draws,
+        resume=saved or None,
+        checkpoint=checkpoint.write if checkpoint else None,
+    )
+
+
+def named_betas(prior: Prior) -> dict[str, float]:
+    """Each group's β, for the record."""
+    return dict(zip(prior.names, prior.betas.tolist(), strict=True))
+
+
+def _checkpoint(
+    job: Job, model: CountModel, prior: Prior, options: Options, regions: sparse.csr_array
+) -> Checkpoint | None:
+    """The checkpoint of this very problem. The prior's start depends on all that went before."""
+    if job.out is None:
+        return None
+    key = hashlib.sha256(repr((job.record.product_version, options)).encode())
+    for array in (*model.terms(), prior.start, prior.betas, regions.data, regions.indices):
+        key.update(np.ascontiguousarray(array).data)
+    return Checkpoint.for_result(job.out, key.hexdigest())
