@@ -14,13 +14,17 @@ if TYPE_CHECKING:
     from petbayes.workflows.fit.command import fit as fit
     from petbayes.workflows.histogram import histogram as histogram
     from petbayes.workflows.project import project as project
+    from petbayes.workflows.recon.command import recon as recon
     from petbayes.workflows.result import Result as Result
     from petbayes.workflows.result import load as load
+    from petbayes.workflows.simulate import simulate as simulate
 
 _MODULE_OF = {
     "InputError": "core.errors",
     "Result": "workflows.result",
     "fit": "workflows.fit.command",
+    "recon": "workflows.recon.command",
+    "simulate": "workflows.simulate",
     "project": "workflows.project",
     "compare": "workflows.compare",
     "bids": "workflows.bids.command",

@@ -22,6 +22,7 @@ COMMANDS: dict[str, str] = {
     "fit": "Regional curves or a 4D image to V_T, BP_ND or Ki.",
     "bids": "A BIDS study: fit every scan, then test-retest, occupancy and contrasts.",
     "recon": "A sinogram to an image, with its posterior uncertainty.",
+    "simulate": "Simulate a scan whose truth is known.",
     "project": "Project an image to a sinogram.",
     "histogram": "Sort list-mode events into sinograms.",
 }
