@@ -21,7 +21,7 @@ _SHAPE_CELL, _AMPLITUDE_CELL = 0.04, 0.25
 _LEAST_RADIUS = 2.2  # cells
 _NOISE_RADIUS = 4.5  # standard deviations
 _LEAST_VOXELS = 4  # in the cell of a cluster's centre
-_BLOCK = 65536
+_BLOCK = 6000  # not a power of two, whose rows would share their lines of the cache
 
 
 def cluster(curves: Floats, usable: Bools, frames: Frames, mean: Floats, weights: Floats) -> Ints:
@@ -40,7 +40,7 @@ def cluster(curves: Floats, usable: Bools, frames: Frames, mean: Floats, weights
         block = _by_frame(curves[rows])
         _locate(block, usable[rows], root / scale, axes, cells[rows], noise[rows])
 
-    map_threads(locate, blocks(len(curves), _BLOCK // 8))
+    map_threads(locate, blocks(len(curves), _BLOCK))
     count, noise_sum = np.zeros((2, np.prod(_CELLS) + 1))
     _tally(cells, noise, count, noise_sum)
     occupied = np.flatnonzero(count[:-1])
@@ -63,7 +63,7 @@ def group_means(curves: Floats, groups: Ints, usable: Bools, count: int) -> tupl
         )
         return sums[:count]
 
-    sums = np.sum(map_threads(add_up, blocks(len(curves), _BLOCK // 8)), axis=0)
+    sums = np.sum(map_threads(add_up, blocks(len(curves), _BLOCK)), axis=0)
     return sums[:, :-1] / np.maximum(sums[:, -1:], 1), sums[:, -1]
 
 

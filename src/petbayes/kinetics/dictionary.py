@@ -1,13 +1,13 @@
 """A weighted basis of exponentials, and the parameters and errors of a sparse fit on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from petbayes.core.arrays import Floats, Ints
 from petbayes.core.jit import kernel
 from petbayes.kinetics.model import Model
-from petbayes.kinetics.result import Estimate, Fit, Spectrum, Status
+from petbayes.kinetics.result import Estimate, Fit, Spectrum, Status, student_quantile
 from petbayes.kinetics.spectra import MOST_BLOOD, contributions, count_components
 
 _VECTOR = 8  # the columns are padded with zeros to a multiple of this
@@ -53,7 +53,7 @@ class Dictionary:
         curves = np.zeros((2, columns, len(model.weights)))
         curves[:, basis] = np.swapaxes(drive.basis(rates), 1, 2)
         if drive.is_reference or model.fits_blood:
-            curves[0, 0] = drive.mean if drive.blood is None else drive.blood
+            curves[0, 0] = drive.direct
         norms = np.sqrt(curves[0] ** 2 @ model.weights)
         scales = np.divide(1, norms, out=np.zeros(columns), where=norms > 0)
         flat = (curves * scales[:, None]).reshape(2 * columns, -1)
@@ -93,11 +93,11 @@ class Dictionary:
         if model.fits_blood:
             per_tissue[: len(self.names) - 1] = self.scales[0]
         values, sd = np.empty((2, len(per_tissue), count))
-        order = np.empty(count)
+        order, slow_sd = np.empty((2, count))
         scales = self.scales[: 2 if model.options.trapped else 1]
         zero_sd = _ZERO_SD[: len(scales)] / np.where(scales > 0, scales, 1.0)
         tables = (self.full_gram, self.rates, readouts, per_tissue, zero_sd)
-        _linearise(*tables, support, amplitudes, sizes, noise, values, sd, order)
+        _linearise(*tables, support, amplitudes, sizes, noise, values, sd, order, slow_sd)
 
         if self.names[0] == "BPND":
             values[0] -= 1
@@ -107,6 +107,11 @@ class Dictionary:
             name: Estimate.student(values[place], sd[place], freedom)
             for place, name in enumerate(self.names)
         }
+        if not model.options.trapped:
+            # A slower rate would make both V_T and its error larger, so the interval leans upwards.
+            main = parameters[self.names[0]]
+            reach = student_quantile(freedom) * sd[0] * np.exp(np.minimum(slow_sd, 1))
+            parameters[self.names[0]] = replace(main, hi=main.value + reach)
         tissue_share = 1 - (model.options.vb or 0.0)
         curve = spectrum = None
         if detail:
@@ -134,12 +139,14 @@ def _linearise(
     values: Floats,
     sd: Floats,
     order: Floats,
+    slow_sd: Floats,
 ) -> None:
     """Each readout's value and sd, from a Gaussian in the ln μ and ln ν of the support.
 
     With J the curve's derivatives by those, g the readout's and a unit prior on each, the variance
     is gᵀ(JᵀJ/σ² + I)⁻¹g. A readout is divided by 1 − `per_tissue`·μ₀, which is 1 − vB or 1.
     The first columns, one for each `zero_sd`, have no rate to vary and always take part.
+    `slow_sd` is the sd of the slowest ln ν, which is the last unknown and so comes free.
     """
     columns, outputs, fixed = len(rates), len(per_tissue), len(zero_sd)
     room = 2 * supports.shape[1] + fixed
@@ -156,6 +163,10 @@ def _linearise(
                 index[size], index[size + 1] = column, columns + column
                 mu[size] = mu[size + 1] = amplitude
                 size += 2
+                if size > fixed + 2 and column > index[size - 4]:
+                    for k in range(size - 2, size):
+                        index[k], index[k - 2] = index[k - 2], index[k]
+                        mu[k], mu[k - 2] = mu[k - 2], mu[k]
         order[row] = count_components(present, sizes[row])
 
         # LDLᵀ of the same matrix in terms of the unscaled columns, where the prior is σ²/μ².
@@ -170,6 +181,8 @@ def _linearise(
                 lower[j, k] = entry * inverse[k]
                 pivot -= entry * lower[j, k]
             inverse[j] = 1 / pivot
+        last = size - 1
+        slow_sd[row] = np.sqrt(noise[row] * inverse[last]) / abs(mu[last]) if size > fixed else 0.0
 
         for output in range(outputs):
             total = 0.0

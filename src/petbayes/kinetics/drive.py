@@ -57,6 +57,11 @@ class Drive:
         """Whether the input is a reference tissue, rather than plasma."""
         return self.blood is None
 
+    @property
+    def direct(self) -> Floats:
+        """(frames,) what a voxel holds without any exchange: whole blood, or the reference."""
+        return self.mean if self.blood is None else self.blood
+
     def convolve(self, rates: Floats) -> Floats:
         """(frames, rates) exact frame averages of input ⊗ exp(−νt), for ν ≥ 0 in 1/s."""
         return frame_averages(self.time, self.values, self.frames.start, self.frames.end, rates)

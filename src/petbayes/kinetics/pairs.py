@@ -90,7 +90,7 @@ def describe(drive: Drive, curve: Floats, weights: Floats) -> Kinetics:
     slow tracer. So it starts at the default, unless two exponentials fit clearly better from below.
     """
     basis = drive.basis(_RATES)[0]
-    direct = drive.mean if drive.blood is None else drive.blood
+    direct = drive.direct
     pairs = fit_pairs(direct, basis, curve, weights, drive.is_reference)
     best = int(pairs.misfit.argmin())
     parts = (

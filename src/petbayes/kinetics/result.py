@@ -1,7 +1,7 @@
 """What every kinetic method returns: arrays with the shape of the curves, less their time axis."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -142,6 +142,8 @@ class Fit:
 
     def reshape(self, shape: tuple[int, ...]) -> "Fit":
         """A fit of (n,) curves as that of curves of `shape`."""
+        if shape == self.status.shape:
+            return self
         return self.map(lambda array: array.reshape(shape + array.shape[1:]))
 
     def without_errors(self) -> "Fit":
@@ -156,6 +158,13 @@ def gather(parts: Sequence[tuple[Any, Fit]], status: Ints) -> Fit:
     Rows that no part covers keep their `status`. They get NaN, as do those of a failed fit and
     those whose part lacks a parameter.
     """
+    rows, fit = parts[0]
+    if (
+        isinstance(rows, slice)
+        and len(fit.status) == len(status) > 0
+        and fit.status.max() < Status.FAILED
+    ):
+        return fit
     status = status.copy()
     for rows, fit in parts:
         status[rows] = fit.status
@@ -184,7 +193,7 @@ def _combine(items: list[Any], function: Callable[[list[Any]], NDArray[Any]]) ->
     if isinstance(first, dict):
         names = dict.fromkeys(name for item in items for name in item)
         return {name: _combine([item.get(name) for item in items], function) for name in names}
-    if is_dataclass(first):
-        members = ([getattr(item, field.name, None) for item in items] for field in fields(first))
+    if not isinstance(first, np.ndarray | np.generic):
+        members = ([getattr(item, name, None) for item in items] for name in vars(first))
         return type(first)(*(_combine(member, function) for member in members))  # type: ignore[misc]
     return function(items)

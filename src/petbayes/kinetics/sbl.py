@@ -170,7 +170,7 @@ def _best_step(
         r = beta * a[slot] * mu[slot] ** 2 / (1 - shrinkage)
         if r <= shrinkage:
             r, gain = 0.0, max(r - r / shrinkage - math.log(shrinkage), 2 * LEAST_GAIN)
-        elif (r - 1) ** 2 > 2 * best_gain * min(r, 1):  # an upper bound, to spare the logarithm
+        elif not 0.617 < r < 1.516:  # it gains over 0.1; finer steps cost time and no accuracy
             gain = r - 1 - math.log(r)
         else:
             continue

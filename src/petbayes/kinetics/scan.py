@@ -60,6 +60,11 @@ class ScanModel:
     delay: Delay | None
     warnings: tuple[str, ...]
 
+    @property
+    def batch_size(self) -> int:
+        """The curves that one thread sorts into their groups and fits."""
+        return min(16 * self.models[0].block_size, 131_072)
+
     @cached_property
     def parameter(self) -> str:
         """The name of the main parameter."""
@@ -87,16 +92,18 @@ class ScanModel:
         ).ravel()
 
         def fit_batch(batch: slice) -> list[tuple[Ints, Fit]]:
-            block, parts = np.ascontiguousarray(flat[batch]), []
             order = np.argsort(labels[batch], kind="stable")
-            for rows in np.split(order, np.flatnonzero(np.diff(labels[batch][order])) + 1):
-                model = self.models[labels[batch.start + rows[0]]]
-                parts.append((batch.start + rows, self._fit_group(model, block[rows], detail)))
+            block, parts = _in_order(flat[batch], order), []
+            ends = np.cumsum(np.bincount(labels[batch]))
+            for model, start, end in zip(self.models, [0, *ends], ends, strict=False):
+                if end > start:
+                    fit = self._fit_group(model, block[start:end], detail)
+                    parts.append((batch.start + order[start:end], fit))
             if advance:
                 advance(len(block))
             return parts
 
-        batches = map_threads(fit_batch, blocks(len(flat), 8 * self.models[0].block_size))
+        batches = map_threads(fit_batch, blocks(len(flat), self.batch_size))
         fit = gather([part for parts in batches for part in parts], np.zeros(len(flat), np.uint8))
         if (main := self.parameter) in fit.parameters:
             fit = replace(fit, parameters={main: fit[main]} | fit.parameters)
@@ -112,6 +119,15 @@ class ScanModel:
         if model.options.trapped and not self.options.trapped:
             fit.status[fit.status < Status.FAILED] = Status.TRAPPED
         return fit
+
+
+def _in_order(curves: Floats, order: Ints) -> Floats:
+    """`curves[order]` as float64 rows. An image lies frame by frame, so it is turned in tiles."""
+    ordered, place = np.empty(curves.shape), np.empty_like(order)
+    place[order] = np.arange(len(order))
+    for tile in blocks(len(order), 2000):
+        ordered[place[tile]] = curves[tile].copy(order="K")
+    return ordered
 
 
 def default_weights(frames: Frames, curve: Floats, decay_constant: float) -> Floats:

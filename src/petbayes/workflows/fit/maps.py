@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 from petbayes.core.arrays import Bools
 from petbayes.core.image import Grid, Image
 from petbayes.core.progress import task
-from petbayes.core.threads import blocks
+from petbayes.core.threads import blocks, thread_count
 from petbayes.io.scans import Voxels
 from petbayes.kinetics.result import Status
 from petbayes.kinetics.scan import ScanModel
 from petbayes.workflows.fit.fitting import Fitting, Source
 from petbayes.workflows.fit.tables import columns, curve_tables, input_tables
 
-_SLAB = 262_144
 _CLUSTERS_SHOWN = 6
 
 
@@ -29,7 +28,7 @@ def fit_voxels(
     status = np.empty(len(curves), np.uint8)
     maps = {model.parameter: np.full(len(curves), np.nan, np.float32)}
     with job.timed("fit"), task("Fitting voxels", len(curves)) as advance:
-        for slab in blocks(len(curves), _SLAB):
+        for slab in blocks(len(curves), model.batch_size * max(2 * thread_count(), 4)):
             fit = fitting.reportable(model.fit(curves[slab], model.groups[slab], advance=advance))
             status[slab] = fit.status
             for name, values in columns(fit, others=["sd"]).items():
