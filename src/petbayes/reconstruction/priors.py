@@ -95,7 +95,7 @@ def default_prior(fractions: Fractions | None, anatomy: Floats | None) -> str:
 
 def make_prior(
     name: str,
-    model: CountModel,
+    model: CountModel | Pilot,
     *,
     fractions: Fractions | None = None,
     anatomy: Floats | None = None,
@@ -107,6 +107,8 @@ def make_prior(
 
     Parameters
     ----------
+    model
+        The counts' model, or its pilot if that has been made already.
     anatomy
         (i, j, k) an MR image on the model's grid.
     kappa
@@ -121,4 +123,5 @@ def make_prior(
         raise InputError(
             "Its values are negative, not finite or all zero.", "Give weights.", "--kappa"
         )
-    return build(Given(Pilot.of(model), fractions, anatomy, kappa, beta, rng))
+    pilot = model if isinstance(model, Pilot) else Pilot.of(model)
+    return build(Given(pilot, fractions, anatomy, kappa, beta, rng))
