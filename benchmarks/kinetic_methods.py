@@ -7,20 +7,24 @@ three in CPU seconds, on noisy voxels of varied kinetics. Ours include the stand
 intervals, which no peer computes for voxels.
 """
 
+import argparse
 import json
 import os
 import subprocess
-import sys
 import tempfile
+import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy.optimize import nnls
 
+import petbayes
 from benchmarks.kinetic_peers import timed
 from petbayes.core.inputs import ReferenceInput
 from petbayes.core.threads import using_threads
+from petbayes.io.sidecar import sidecar_keys
 from petbayes.kinetics.drive import Drive
 from petbayes.kinetics.methods import METHODS
 from petbayes.kinetics.model import Survey
@@ -136,7 +140,20 @@ def installed_peers(scans):
     return json.loads(printed.splitlines()[-1])
 
 
-def main():
+def whole_brain(names):
+    """The whole of `petbayes.fit`, its choices included, on an image of 200,000 voxels."""
+    image = tissue("two tissues", 200_000).curves.reshape(100, 50, 40, -1)
+    sidecar = sidecar_keys(FRAMES, "C11")
+    print("| Method | CPU seconds for 200,000 voxels |\n|---|--:|")
+    for name in names:
+        fit = partial(petbayes.fit, blood=simulate.bolus_input(), sidecar=sidecar, method=name)
+        fit(image[:4, :4, :4])
+        start = time.process_time()
+        fit(image)
+        print(f"| `{name}` | {time.process_time() - start:.1f} |", flush=True)
+
+
+def beside_peers(names):
     tissues = {kind: tissue(kind, 200_000) for kind in {kind for _, kind, _ in JOBS}}
     scans = {
         name: Tissue(tissues[kind].drive, tissues[kind].curves[:n], tissues[kind].truth[:n])
@@ -148,7 +165,7 @@ def main():
         print("| Method | Voxels/s | Peer | Its voxels/s | Ratio | Median: truth, ours, peer's |")
         print("|---|--:|---|--:|--:|---|")
         for name, scan in scans.items():
-            if sys.argv[1:] and name not in sys.argv[1:]:
+            if name not in names:
                 continue
             speed, median = ours(name, scan)
             rivals = [
@@ -159,6 +176,14 @@ def main():
             for comparison, estimate in rivals or [("| |", "")]:
                 medians = f"{np.median(scan.truth):.3g}, {median:.3g}{estimate}"
                 print(f"| `{name}` | {speed:,.0f} | {comparison} | {medians} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("methods", nargs="*", default=[name for name, *_ in JOBS])
+    parser.add_argument("--brain", action="store_true", help="time whole images instead")
+    arguments = parser.parse_args()
+    (whole_brain if arguments.brain else beside_peers)(arguments.methods)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What all of the classical methods and the paper's promise, and their peers' answers."""
 
+import runpy
 from dataclasses import replace
 
 import numpy as np
@@ -76,3 +77,18 @@ def test_the_papers_errors_at_voxel_noise(drive, truth, published):
         fit = setting.fit(name, drive, curves)
         assert 0.5 < np.mean((fit.main.value - truth) ** 2) / errors[6] < 1.5
         assert fit.noise_variance.mean() == pytest.approx(0.64, rel=0.15)
+
+
+def test_the_papers_setting_matches_an_independent_simulation(data):
+    if not (path := data.parent / "paper_protocol.py").exists():
+        pytest.skip("paper_protocol.py does not lie beside the data.")
+    protocol = runpy.run_path(path, run_name=__name__)
+    for ours, theirs in ((setting.TARGET, "TARGET"), (setting.REFERENCE_TISSUE, "REFERENCE")):
+        curve, decay = (
+            two_tissue_curves(setting.PLASMA, ours),
+            setting.FRAMES.mean_decay(setting.DECAY),
+        )
+        # Theirs decays within each frame too, which the ten-minute frames show.
+        assert curve * decay == pytest.approx(
+            protocol["Protocol"]().tac(protocol[theirs]), rel=0.01
+        )

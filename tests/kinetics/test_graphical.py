@@ -84,7 +84,7 @@ def test_settings_chosen_from_the_scan_give_the_truth(model, drive, constants, t
     fit = model(drive, WEIGHTS, options).fit(curve, detail=True)
     line = FRAMES.middle >= options.tstar
     assert fit.main.value == pytest.approx(truth, rel=0.015)
-    assert options.tstar <= (60 if drive.is_reference else 1800)
+    assert options.tstar <= (600 if drive.is_reference else 2400)
     assert np.isnan(fit.curve.value[~line]).all()
     assert fit.curve.value[line] == pytest.approx(curve[line], abs=0.03 * curve.max())
 
@@ -126,8 +126,9 @@ def test_a_tstar_that_leaves_no_line_is_refused():
         Logan(PLASMA, WEIGHTS, Options(tstar=4200))
 
 
-def test_logan_fails_where_a_late_frame_is_empty():
-    curves = SCAN.curves[:2].copy()
-    curves[0, -1] = 0
+def test_logan_has_no_point_for_an_empty_frame():
+    curves = np.tile(two_tissue_curves(PLASMA, (0.3, 0.06, 0, 0)), (2, 1))
+    curves[0, -1] = curves[1, 24:] = 0
     fit = Logan(PLASMA, WEIGHTS, OPTIONS).fit(curves)
-    assert fit.status.tolist() == [Status.FAILED, Status.OK]
+    assert fit["VT"].value[0] == pytest.approx(5, rel=3e-3)
+    assert fit.status.tolist() == [Status.OK, Status.FAILED]

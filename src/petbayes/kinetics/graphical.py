@@ -20,7 +20,7 @@ from petbayes.kinetics.result import Estimate, Fit, Status
 
 CURVE, INTEGRAL = Term(curve=1.0), Term(integral=1.0)
 
-SETTLING_BIAS = 0.01
+SETTLING_BIAS = 0.005
 """What an early t* may add to a method's bias, for the sake of using more frames."""
 
 _SETTLED_SHARE = 0.9  # of the brain must have settled by t*
@@ -94,7 +94,7 @@ class Graphical(Model):
         parameters = propagate(self.constants, coefficients, spread, self.regression.freedom)
         failed = ~np.isfinite(next(iter(parameters.values())).value)
         if self.plotted:  # the plot has no point for a frame without activity
-            failed |= (tissue[:, self.regression.first :] <= 0).any(axis=1)
+            failed |= np.count_nonzero(tissue[:, self.regression.first :] > 0, axis=1) < 3
         return Fit(
             parameters,
             np.uint8(Status.FAILED) * failed,
@@ -125,14 +125,13 @@ class Graphical(Model):
         frames, weighted = survey.drive.frames, np.flatnonzero(survey.weights)
         starts = frames.start[weighted[: max(len(weighted) - _LEAST_LINE + 1, 1)]]
         starts = starts[starts <= (starts[0] + frames.end[-1]) / 2]
-        if cls.plotted:  # frames with little activity would throw points far out
-            risen = frames.start[np.argmax(survey.brain >= survey.brain.max() / 2)]
-            starts = starts[starts >= min(risen, starts[-1])]
+        if cls.plotted:  # the short early frames' noise would be divided into both coordinates
+            starts = starts[starts >= min(frames.end[-1] / 10, starts[-1])]
         return np.maximum(starts, 0)
 
     @classmethod
     def _settling_time(cls, survey: Survey, options: Options) -> float:
-        """The earliest t* at which most of the brain's bias is within 1% of the least to be had.
+        """The earliest t* at which most of the brain's bias is close to the least to be had.
 
         The bias is that of this method on each region's smooth fit, whose true value is known.
         A t* so late that the regions' own estimates fall apart is not to be had.

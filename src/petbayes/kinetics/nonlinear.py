@@ -88,7 +88,7 @@ class ExponentialSum:
         weighted, size = curves * self.scale, 2 * self.count + len(self.fixed)
         (positions, misfits), margin = self.grid.search(weighted), 1.0
         if start is not None:
-            positions = np.insert(positions.astype(float), 0, _row_of(start), axis=1)
+            positions = np.insert(positions, 0, _row_of(start), axis=1)
             misfits = np.insert(misfits, 0, -np.inf, axis=1)
             margin = 1 / (1 + _CLEARLY_BETTER / self.freedom)
         positions = np.clip(positions, *self.bounds)

@@ -53,14 +53,14 @@ class RateGrid:
         first = np.sort(np.unique(keys, return_index=True)[1])
         return candidates[first], kept[first]
 
-    def search(self, weighted: Floats) -> tuple[Ints, Floats]:
+    def search(self, weighted: Floats) -> tuple[Floats, Floats]:
         """(n, zones, count) rows to start from, and the least misfit that each may lead to."""
         shape = (len(weighted), 1 if self.count == 1 else _ZONES)
         starts, misfits = np.empty(shape, np.int64), np.empty(shape)
         products = weighted @ self.columns.T
         _best_starts(products, self.candidates, self.inverses, self.signed, starts, misfits)
         misfits += (1 - _GRID_LOSS) * np.einsum("ij,ij->i", weighted, weighted)[:, None]
-        return self.rows[self.candidates[: self.count].T][starts], misfits
+        return self.rows[self.candidates[: self.count].T].astype(float)[starts], misfits
 
 
 def _spaced_by_shape(curves: Floats, size: int) -> Ints:

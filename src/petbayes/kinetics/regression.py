@@ -48,7 +48,7 @@ class Regression:
     weights
         (frames,) they multiply the squared residuals, and C's variance is in inverse proportion.
     plotted
-        Divide the equation by C first, as Logan's plot does.
+        Divide the equation by C first, as Logan's plot does. A frame without activity is left out.
     """
 
     def __init__(
@@ -136,7 +136,8 @@ def _lay_out(
         for v in range(lanes):
             level[v] = curves[v, first + j]
         for v in range(lanes):
-            scale[j, v] = root_weight / level[v] if plotted else root_weight
+            divisor = (level[v] if level[v] > 0 else np.inf) if plotted else 1.0
+            scale[j, v] = root_weight / divisor
         for a in range(len(mix)):
             constant, of_curve, of_area = fixed[a, j], mix[a, 0] + own * mix[a, 1], mix[a, 1]
             for v in range(lanes):
