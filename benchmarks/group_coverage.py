@@ -16,6 +16,7 @@ import petbayes
 from petbayes.core.inputs import PlasmaInput
 from petbayes.group.cohort import ALL_REGIONS, analyse
 from petbayes.group.design import Design
+from petbayes.group.estimates import Estimates
 from petbayes.io.sidecar import sidecar_keys
 from petbayes.kinetics.drive import Drive
 from petbayes.simulation import curves as simulated
@@ -65,8 +66,7 @@ def analysed(estimates, members, **asked):
     scans = pd.DataFrame(members, columns=["subject", "session"])
     scans["scan"] = scans["subject"] + "_" + scans["session"]
     kinpar = pd.concat([estimates[member] for member in members])
-    design = Design.parse(**asked)
-    return analyse(kinpar, scans, "VT", design).tables
+    return analyse(Estimates.of(kinpar, "VT"), scans, Design.parse(**asked)).tables
 
 
 def covers(table, name, truth):

@@ -4,8 +4,9 @@ import pytest
 
 from benchmarks.group_coverage import coverage
 from petbayes.core.errors import InputError
-from petbayes.group.cohort import analyse, outliers
+from petbayes.group.cohort import analyse
 from petbayes.group.design import Design, label
+from petbayes.group.estimates import Estimates
 
 VOLUMES = {"Pons": 3.0, "Thalamus": 4.0, "Putamen": 5.0, "Insula": 6.0, "White": 9.0, "Skull": 1.0}
 
@@ -25,11 +26,11 @@ def cohort(rows, parameter="VT"):
     return pd.concat(estimates), pd.DataFrame(scans, dtype=str)
 
 
-def findings(rows, parameter="VT", **asked):
+def findings(rows, parameter="VT", group_regions=(), **asked):
     kinpar, scans = cohort(rows, parameter)
     design = Design.parse(**asked)
     design.check(scans)
-    return analyse(kinpar, scans, parameter, design.completed(scans))
+    return analyse(Estimates.of(kinpar, parameter, group_regions), scans, design.completed(scans))
 
 
 def twice(first, second, change, people=range(3)):
@@ -104,7 +105,7 @@ def test_a_persons_runs_are_neither_averaged_nor_picked_from():
 def test_one_pair_gives_an_occupancy_and_says_what_its_interval_rests_on():
     rows = twice("baseline", "blocked", lambda v: 1 + v / 2, [0])
     found = findings(rows)
-    assert list(found.tables) == ["occupancy", "lassen"]
+    assert list(found.tables) == ["overview", "occupancy", "lassen"]
     assert "--scan-error" in found.warnings[0]
     assert "no contrast" in found.warnings[1]
     given = findings(rows, scan_error=0.05).tables["occupancy"].loc[0]
@@ -116,8 +117,8 @@ def test_one_pair_gives_an_occupancy_and_says_what_its_interval_rests_on():
 def test_regions_are_chosen_by_pattern_and_failed_fits_left_out():
     kinpar, scans = cohort(twice("test", "retest", 1.1))
     kinpar.iloc[0, 2] = np.nan
-    design = Design.parse(group_regions=["p*", "SKULL"]).completed(scans)
-    table = analyse(kinpar, scans, "VT", design).tables["test_retest"]
+    estimates = Estimates.of(kinpar, "VT", ["p*", "SKULL"])
+    table = analyse(estimates, scans, Design().completed(scans)).tables["test_retest"]
     assert dict(zip(table["region"], table["pairs"], strict=True)) == {
         "Pons": 2,
         "Putamen": 3,
@@ -127,7 +128,10 @@ def test_regions_are_chosen_by_pattern_and_failed_fits_left_out():
 
 def test_a_scan_at_another_level_is_an_outlier_but_a_blocked_one_is_not():
     rows = [*twice("baseline", "blocked", 0.3, range(5)), (5, "baseline", 3.0)]
-    assert outliers(*cohort(rows), "VT") == pytest.approx({"5_baseline_10": 3.0}, rel=0.01)
+    kinpar, scans = cohort(rows)
+    assert Estimates.of(kinpar, "VT").outliers(scans) == pytest.approx(
+        {"5_baseline_10": 3.0}, rel=0.01
+    )
 
 
 def test_two_sessions_of_any_name_give_a_contrast():

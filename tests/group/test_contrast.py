@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from scipy.linalg import block_diag
 
-from petbayes.group.contrast import estimable, fit_contrast
+from petbayes.group.contrast import fit_contrast
 
 
 def two_groups(first, second):
@@ -67,5 +67,6 @@ def test_null_effects_stay_null_with_unequal_groups_regions_and_gaps():
 
 
 def test_a_region_needs_two_people_in_each_group():
-    present = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 0], [1, 1, 0]], dtype=bool)
-    assert estimable(present, two_groups(2, 2)).tolist() == [True, False, False]
+    values = np.array([[1, 1, 1], [2, np.nan, 2], [3, 3, np.nan], [5, 5, np.nan]])
+    assert fit_contrast(values, np.ones((4, 3)), two_groups(2, 2)).regions.tolist() == [1, 0, 0]
+    assert fit_contrast(values, np.ones((4, 3)), two_groups(1, 3)) is None

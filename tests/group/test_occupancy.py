@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import least_squares
 
-from petbayes.group.measured import Measured
+from petbayes.group.estimates import Measured
 from petbayes.group.occupancy import ScanError, fit_line, occupancy
 
 BASELINE = np.linspace(2.5, 6, 20)
@@ -39,6 +39,19 @@ def test_noise_at_baseline_does_not_inflate_the_occupancy():
     assert ordinary > 0.38
     found = np.mean([1 - fit_line(x, y).coefficients[0] for x, y in pairs])
     assert found == pytest.approx(0.3, abs=0.03)
+
+
+def test_scatter_beyond_what_repeats_show_is_not_laid_on_the_baseline():
+    rng = np.random.default_rng(7)
+    narrow = np.linspace(2.2, 3.2, 80)
+    slopes = []
+    for _ in range(30):
+        x = Measured(rng.normal(narrow, 0.02 * narrow), 0.02 * narrow)
+        y = Measured(rng.normal(1.4 + 0.3 * narrow, 0.22), np.full(80, 0.04))
+        slopes.append([fit_line(x, y, most).coefficients[0] for most in (0.02, np.inf)])
+    capped, shared = np.median(slopes, axis=0)
+    assert capped == pytest.approx(0.3, abs=0.05)
+    assert shared > 0.45
 
 
 def test_no_blocking_leaves_the_nondisplaceable_volume_unbounded():

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from petbayes.core.errors import InputError
-from petbayes.io.bids.dataset import Dataset, name_of
+from petbayes.io.bids.dataset import Dataset
+from petbayes.io.bids.names import name_of
 from petbayes.io.bids.people import read_facts
 
 
@@ -127,6 +128,15 @@ def test_labels_follow_the_images_space(lay_out):
     assert list(by_name(dataset)) == ["sub-1_space-T1w_seg-gtm"]
     for options in ({"template": True}, {"select": {"space": ["MNI"]}}):
         assert by_name(dataset, **options)["sub-1_space-MNI"].regions is None
+
+
+def test_the_anatomy_may_be_of_another_session_if_there_is_only_one(lay_out):
+    def labels(dataset):
+        return [scan.regions and scan.regions.name[6:11] for scan in dataset.scans()]
+
+    lay_out(*(f"petprep/sub-1_ses-{name}_space-T1w_desc-preproc_pet.nii" for name in "abc"))
+    assert labels(lay_out("petprep/sub-1_ses-a_run-2_seg-gtm_dseg.nii")) == ["ses-a"] * 3
+    assert labels(lay_out("petprep/sub-1_ses-b_seg-gtm_dseg.nii")) == ["ses-a", "ses-b", None]
 
 
 def test_one_atlas_is_refused_for_images_in_each_persons_space(lay_out):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
 
@@ -28,6 +29,7 @@ def in_grey_matter(names: Iterable[str]) -> Bools:
     return in_brain(names) & ~white
 
 
+@cache
 def _words(name: str) -> str:
     """`Left-AirCavity_3` as `left air cavity`."""
     return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()

@@ -55,6 +55,8 @@ class Contrast:
         With the shared error.
     relative
         Each region's effect less the mean effect. The shared error cancels in it.
+    regions
+        Which of the regions given have an effect.
     people
         How many people have a value.
     shared, regional
@@ -63,25 +65,32 @@ class Contrast:
 
     effect: Effects
     relative: Effects
+    regions: Bools
     people: Ints
     shared: float
     regional: float
 
 
-def estimable(present: Bools, design: Floats) -> Bools:
-    """(regions,) whether the people `present` (people, regions) give β, with any one left out."""
-    rows = present.T[:, :, None] * design
-    full_rank = np.linalg.matrix_rank(rows) == design.shape[1]
-    return full_rank & (_leverage(rows).max(axis=1) < 1 - 1e-6)
-
-
-def fit_contrast(values: Floats, variances: Floats, design: Floats) -> Contrast:
+def fit_contrast(values: Floats, variances: Floats, design: Floats) -> Contrast | None:
     """Fit (people, regions) values, NaN where absent, on a (people, terms) design.
 
-    Every region must be `estimable`, and every person must have a value.
+    A region counts if its β can be had with any one person left out. None if no region does.
     """
     present = np.isfinite(values)
-    values, variances = np.where(present, values, 0.0), np.where(present, variances, np.inf)
+    if len(design) <= design.shape[1]:
+        return None
+    rows = present.T[:, :, None] * design
+    regions = np.linalg.matrix_rank(rows) == design.shape[1]
+    regions &= _leverage(rows).max(axis=1) < 1 - 1e-6
+    if not regions.any():
+        return None
+    people = present[:, regions].any(axis=1)
+    cells, design = np.ix_(people, regions), design[people]
+    present = present[cells]
+    values, variances = (
+        np.where(present, values[cells], 0),
+        np.where(present, variances[cells], np.inf),
+    )
 
     def solved(log_sds: Floats) -> "_Equations":
         shared, regional = np.exp(log_sds)
@@ -108,6 +117,7 @@ def fit_contrast(values: Floats, variances: Floats, design: Floats) -> Contrast:
     return Contrast(
         summary(effect, influence),
         summary(effect - effect[0], influence - influence[:, :1]),
+        regions,
         everyone.sum(axis=0),
         shared,
         regional,

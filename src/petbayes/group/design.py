@@ -29,8 +29,6 @@ class Design:
         Each effect is of the second condition against the first.
     covariates
         Columns to adjust a contrast between groups for.
-    regions
-        Patterns of the regions' names. By default the brain, and its grey matter for occupancy.
     scan_error
         The relative sd of the error that a scan's regions share. None: learn it from the study.
     """
@@ -39,7 +37,6 @@ class Design:
     occupancy: Comparison | None = None
     contrasts: tuple[Comparison, ...] = ()
     covariates: tuple[str, ...] = ()
-    regions: tuple[str, ...] = ()
     scan_error: float | None = None
 
     @classmethod
@@ -50,7 +47,6 @@ class Design:
         occupancy: Sequence[str] = (),
         contrast: Sequence[str] = (),
         covariates: Sequence[str] = (),
-        group_regions: Sequence[str] = (),
         scan_error: float | None = None,
     ) -> "Design":
         """From the options of the same names."""
@@ -64,7 +60,6 @@ class Design:
             comparison(occupancy) if occupancy else None,
             (comparison(contrast),) if contrast else (),
             tuple(dict.fromkeys(map(column_of, covariates))),
-            tuple(group_regions),
             scan_error,
         )
 

@@ -15,7 +15,7 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp, stdtrit
 
 from petbayes.core.arrays import Floats
-from petbayes.group.measured import Measured
+from petbayes.group.estimates import Measured
 from petbayes.stats.agreement import UPPER
 
 FEWEST_REGIONS = 4
@@ -82,26 +82,32 @@ class Interval:
     hi: float = np.nan
 
 
-def fit_line(baseline: Measured, blocked: Measured) -> Line | None:
+def fit_line(baseline: Measured, blocked: Measured, unrepeatable: float = np.inf) -> Line | None:
     """York's regression over the (regions,) of one person; None if too few have both values.
 
-    Scatter beyond the estimates' errors is taken to be the same fraction on both axes. The
-    covariance is the jackknife's, which holds even if those errors are misjudged.
+    Scatter beyond the estimates' errors is taken to be the same fraction on both axes, up to the
+    fraction by which a region is `unrepeatable`. The rest is no error of the baseline: it comes
+    from a V_ND that differs between regions. The covariance is the jackknife's, which holds even
+    if the errors are misjudged.
     """
     both = np.isfinite(baseline.value + blocked.value)
     x, y, count = baseline[both], blocked[both], int(both.sum())
     if len(np.unique(x.value)) < FEWEST_REGIONS:
         return None
 
+    def york(scatter: float, counted: Floats) -> tuple[Floats, Floats]:
+        var_x = x.sd**2 + (min(scatter, unrepeatable) * x.value) ** 2
+        return _york(x.value, y.value, var_x, y.sd**2 + (scatter * y.value) ** 2, counted)
+
     def excess(scatter: float) -> float:
-        return _york(x, y, scatter, np.ones((1, count)))[1][0] - (count - 2)
+        return york(scatter, np.ones((1, count)))[1][0] - (count - 2)
 
     least, most = 1e-4, 1.0
     if excess(least) <= 0 or excess(most) >= 0:
         scatter = least if excess(least) <= 0 else most
     else:
         scatter = brentq(excess, least, most, rtol=1e-2)
-    fits, _ = _york(x, y, scatter, 1 - np.eye(count + 1, count, k=-1))  # all, then each left out
+    fits, _ = york(scatter, 1 - np.eye(count + 1, count, k=-1))  # all, then each left out
     return Line(fits[0], (count - 1) * np.cov(fits[1:].T, ddof=0), count)
 
 
@@ -137,18 +143,19 @@ def _chi(rng: np.random.Generator, dof: int) -> Floats:
     return np.sqrt(rng.chisquare(dof, _DRAWS) / dof)
 
 
-def _york(x: Measured, y: Measured, scatter: float, counted: Floats) -> tuple[Floats, Floats]:
+def _york(
+    x: Floats, y: Floats, var_x: Floats, var_y: Floats, counted: Floats
+) -> tuple[Floats, Floats]:
     """Minimise χ² = Σ (y − a − b·x)² / (var y + b²·var x) for each row of `counted` regions.
 
     Returns (rows, 2) slopes and intercepts, and (rows,) χ².
     """
-    var_x, var_y = (axis.sd**2 + (scatter * axis.value) ** 2 for axis in (x, y))
     slope = np.zeros((len(counted), 1))
     for _ in range(200):
         weights = counted / (var_y + slope**2 * var_x)
         shares = weights / weights.sum(axis=1, keepdims=True)
-        centre_x, centre_y = shares @ x.value[:, None], shares @ y.value[:, None]
-        u, v = x.value - centre_x, y.value - centre_y
+        centre_x, centre_y = shares @ x[:, None], shares @ y[:, None]
+        u, v = x - centre_x, y - centre_y
         lever = weights**2 * (u * var_y + slope * v * var_x)
         step = np.sum(lever * v, 1, keepdims=True) / np.sum(lever * u, 1, keepdims=True) - slope
         slope = slope + step

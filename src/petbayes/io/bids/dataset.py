@@ -6,26 +6,32 @@ match is in doubt, the scan gets a `fault` and no guess.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from petbayes.core.errors import InputError
-from petbayes.io.inheritance import DESCRIPTION, applicable, entities_of, suffix_of
+from petbayes.io.bids.names import (
+    SCAN_ENTITIES,
+    Entities,
+    File,
+    Selection,
+    Tree,
+    acquisition_of,
+    as_label,
+    name_of,
+    nearest,
+    pet_folder,
+    selected,
+)
+from petbayes.io.inheritance import DESCRIPTION, applicable, entities_of
 from petbayes.io.sidecar import read_json
-
-SCAN_ENTITIES = ("sub", "ses", "task", "acq", "trc", "rec", "run")
-"""They name an acquisition. The others, such as `space` and `seg`, name what was made of it."""
 
 _IMAGES = (".nii", ".nii.gz")
 _NUCLIDE = re.compile(r"^(\[\w+-?\w*\]|\d+[A-Za-z]{1,2}-)")
-
-Entities = dict[str, str]
-Selection = Mapping[str, Sequence[str]]
-"""The labels to keep, by entity."""
 
 
 @dataclass(frozen=True)
@@ -67,57 +73,6 @@ class Scan:
         return list(dict.fromkeys(filter(None, files)))
 
 
-def name_of(entities: Mapping[str, str]) -> str:
-    """`sub-01_ses-test`."""
-    return "_".join(f"{key}-{value}" for key, value in entities.items())
-
-
-def acquisition_of(entities: Entities) -> Entities:
-    """The entities that name the raw scan."""
-    return {key: entities[key] for key in SCAN_ENTITIES if key in entities}
-
-
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    entities: Entities
-    suffix: str
-
-    @property
-    def scan(self) -> Entities:
-        return acquisition_of(self.entities)
-
-    def applies_to(self, scan: Entities) -> bool:
-        return self.scan.items() <= scan.items()
-
-
-@dataclass(frozen=True)
-class _Tree:
-    """The files in the `pet` and `anat` folders of some datasets, by subject."""
-
-    files: dict[str, list[_File]] = field(default_factory=lambda: defaultdict(list))
-
-    @classmethod
-    def of(cls, roots: Iterable[Path]) -> "_Tree":
-        tree = cls()
-        patterns = [
-            f"sub-*/{ses}{kind}/sub-*" for ses in ("", "ses-*/") for kind in ("pet", "anat")
-        ]
-        for path in sorted(path for root in roots for each in patterns for path in root.glob(each)):
-            entities = entities_of(path)
-            tree.files[entities["sub"]].append(_File(path, entities, suffix_of(path)))
-        return tree
-
-    def find(self, suffix: str, endings: tuple[str, ...], subject: str = "") -> list[_File]:
-        groups = [self.files.get(subject, [])] if subject else self.files.values()
-        return [
-            file
-            for files in groups
-            for file in files
-            if file.suffix == suffix and file.path.name.lower().endswith(endings)
-        ]
-
-
 @dataclass(frozen=True)
 class Dataset:
     """A raw dataset with the derivatives to take curves, images and input functions from."""
@@ -138,12 +93,12 @@ class Dataset:
         return cls(root, tuple(derivatives or _petprep_folders(root)))
 
     @cached_property
-    def _raw(self) -> _Tree:
-        return _Tree.of([self.root])
+    def _raw(self) -> Tree:
+        return Tree.of([self.root])
 
     @cached_property
-    def _derived(self) -> _Tree:
-        return _Tree.of([*self.derivatives, self.root])
+    def _derived(self) -> Tree:
+        return Tree.of([*self.derivatives, self.root])
 
     @property
     def acquisitions(self) -> dict[str, Entities]:
@@ -151,7 +106,7 @@ class Dataset:
         return {name: file.scan for name, file in self._acquired.items()}
 
     @cached_property
-    def _acquired(self) -> dict[str, _File]:
+    def _acquired(self) -> dict[str, File]:
         """A file of each raw scan, by name: its image, or else its sidecar."""
         images = self._raw.find("pet", _IMAGES)
         imaged: dict[str, list[Entities]] = defaultdict(list)
@@ -180,7 +135,7 @@ class Dataset:
         """
         select = select or {}
         curves = [] if images else self._derived.find("tacs", (".tsv",))
-        curves = [file for file in curves if not {"label", "ref"} & file.entities.keys()]
+        curves = [file for file in curves if not file.label]
         scans = [self._scan(file) for file in curves or self._images(select, template)]
         if not curves:
             scans = [each for scan in scans for each in self._with_anatomy(scan)]
@@ -203,7 +158,7 @@ class Dataset:
         ]
         return sorted(scans, key=lambda scan: name_of(scan.entities))
 
-    def _images(self, select: Selection, template: bool) -> list[_File]:
+    def _images(self, select: Selection, template: bool) -> list[File]:
         """The preprocessed images, in the anatomy's space or the scanner's; else the raw ones."""
         found = self._derived.find("pet", _IMAGES)
         if not (ready := [file for file in found if file.entities.get("desc") == "preproc"]):
@@ -221,7 +176,7 @@ class Dataset:
         chosen = own[:1] if own and not template else spaces.difference(own)
         return [file for file in ready if file.entities.get("space") in chosen]
 
-    def _scan(self, data: _File) -> Scan:
+    def _scan(self, data: File) -> Scan:
         """The data with their raw scan, whose name may hold entities that theirs has lost."""
         made = {key: label for key, label in data.entities.items() if key not in SCAN_ENTITIES}
         made = {key: label for key, label in made.items() if (key, label) != ("desc", "preproc")}
@@ -241,7 +196,7 @@ class Dataset:
         raw = raws[0].path if raws else None
         return Scan(acquisition | made, raw, data.path, sidecars, tracer=tracer)
 
-    def _own(self, scan: Scan, suffix: str, endings: tuple[str, ...], **wanted: Any) -> list[_File]:
+    def _own(self, scan: Scan, suffix: str, endings: tuple[str, ...], **wanted: Any) -> list[File]:
         """The derived files that apply to a scan, and have the `wanted` entities or lack them."""
         return [
             file
@@ -257,51 +212,53 @@ class Dataset:
         space, resolution = scan.entities.get("space"), scan.entities.get("res")
         if space is None:
             to_anatomy = self._own(scan, "xfm", (".txt",), **{"from": "petref", "to": "T1w"})
-            scan = replace(scan, transform=_nearest(to_anatomy))
-        # The transform moves the mask with the labels, so it must then be the anatomy's.
-        masks = self._own(scan, "mask", _IMAGES, desc="brain", space=space, res=resolution)
-        folder = "anat" if scan.transform else "pet"
-        scan = replace(scan, mask=_nearest(m for m in masks if m.path.parent.name == folder))
+            scan = replace(scan, transform=nearest(to_anatomy))
+        if scan.transform:  # it moves the mask with the labels, so that must be the anatomy's
+            masks = [f for f in self._in_anatomy(scan, "mask") if f.entities.get("desc") == "brain"]
+        else:
+            masks = self._own(scan, "mask", _IMAGES, desc="brain", space=space, res=resolution)
+        scan = replace(scan, mask=nearest(masks))
         labels = self._in_anatomy(scan, "dseg")
         scans = [
             replace(
                 scan,
                 entities=scan.entities | {"seg": name},
-                regions=_nearest(file for file in labels if file.entities.get("seg") == name),
+                regions=nearest(file for file in labels if file.entities.get("seg") == name),
             )
             for name in sorted({file.entities["seg"] for file in labels if "seg" in file.entities})
         ]
         return scans or [scan]
 
-    def _in_anatomy(self, scan: Scan, suffix: str) -> list[_File]:
-        """Anatomical files in the image's space, or that its transform takes there."""
+    def _in_anatomy(self, scan: Scan, suffix: str) -> list[File]:
+        """Anatomical files in the image's space, or that its transform takes there.
+
+        They are of the scan's session or of none, or else of the one session that has any.
+        """
         space = scan.entities.get("space")
         if space is None and scan.transform is None:
             return []
-        found = self._own(scan, suffix, _IMAGES, space=None if space == "T1w" else space)
-        return [file for file in found if file.path.parent.name == "anat"]
+        found = [
+            file
+            for file in self._derived.find(suffix, _IMAGES, scan.entities["sub"], "anat")
+            if file.entities.get("space", "T1w") == (space or "T1w")
+        ]
+        own = [f for f in found if f.entities.get("ses") in (None, scan.entities.get("ses"))]
+        return found if len({file.entities.get("ses") for file in found}) == 1 else own
 
     def _with_reference(self, scan: Scan, names: Sequence[str], curves: bool) -> Scan:
+        """PETPrep's own curve or mask, if the reference is its label."""
         if curves:
             found = self._own(scan, "tacs", (".tsv",), pvc=scan.entities.get("pvc"))
-            found = [
-                file
-                for file in found
-                if scan.data and file.scan == acquisition_of(entities_of(scan.data))
-            ]
+            exact = acquisition_of(entities_of(scan.data or Path()))
+            found = [file for file in found if file.scan == exact]
         else:
             found = self._in_anatomy(scan, "mask")
         wanted = [name.casefold() for name in names]
-        named = (
-            f
-            for f in found
-            if [f.entities.get("label", f.entities.get("ref", "")).casefold()] == wanted
-        )
-        return replace(scan, reference=_nearest(named))
+        return replace(scan, reference=nearest(f for f in found if [f.label.casefold()] == wanted))
 
     def _with_blood(self, scan: Scan, recordings: Sequence[str] | None) -> Scan:
         """A derived input function, a processed recording, or else each raw recording."""
-        if processed := _nearest(self._own(scan, "inputfunction", (".tsv",))):
+        if processed := nearest(self._own(scan, "inputfunction", (".tsv",))):
             return replace(scan, blood=(processed,))
         by_recording = defaultdict(list)
         for file in self._raw.find("blood", (".tsv",), scan.entities["sub"]):
@@ -309,31 +266,9 @@ class Dataset:
             if file.applies_to(scan.entities) and (not recordings or recording in recordings):
                 by_recording[recording].append(file)
         ready = [files for name, files in by_recording.items() if name.lower().startswith("proc")]
-        blood = tuple(filter(None, map(_nearest, ready or by_recording.values())))
+        blood = tuple(filter(None, map(nearest, ready or by_recording.values())))
         fault = "It has no blood file (_blood.tsv) with its entities. Add one, or use --reference."
         return replace(scan, blood=blood, fault=scan.fault or ("" if blood else fault))
-
-
-def selected(entities: Entities, select: Selection) -> bool:
-    """Whether each entity of `select`, other than the blood's, has one of its labels."""
-    return all(entities.get(key) in labels for key, labels in select.items() if key != "recording")
-
-
-def pet_folder(root: Path, entities: Entities) -> Path:
-    """Where a scan's files lie in a dataset."""
-    levels = [f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities]
-    return root.joinpath(*levels, "pet")
-
-
-def as_label(text: str) -> str:
-    """The letters and digits of `text`, which is all that a BIDS label may hold."""
-    return re.sub(r"[^A-Za-z0-9]", "", text)
-
-
-def _nearest(files: Iterable[_File]) -> Path | None:
-    """The file that names the scan most fully."""
-    best = max(files, key=lambda file: len(file.scan), default=None)
-    return best.path if best else None
 
 
 def _key(sidecars: Sequence[Path], name: str) -> Any:

@@ -21,7 +21,7 @@ from typing import Any
 from filelock import FileLock
 
 from petbayes.core.errors import InputError
-from petbayes.io.bids.dataset import Entities, as_label, name_of, pet_folder
+from petbayes.io.bids.names import Entities, as_label, name_of, pet_folder
 from petbayes.io.folder import MANIFEST, check_free, listed_files
 from petbayes.io.inheritance import DESCRIPTION, entities_of
 from petbayes.io.results import write_json

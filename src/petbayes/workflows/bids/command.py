@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from petbayes.core.errors import InputError, blame, choose
-from petbayes.io.bids.dataset import Dataset, Scan, Selection, as_label, name_of
+from petbayes.io.bids.dataset import Dataset, Scan
 from petbayes.io.bids.derivatives import Derivatives
+from petbayes.io.bids.names import Selection, as_label, name_of
 from petbayes.io.images import is_image
 from petbayes.io.inheritance import entities_of, stem_of
 from petbayes.kinetics.methods import METHODS

@@ -11,20 +11,21 @@ from typing import Any
 import pandas as pd
 
 from petbayes.core.anatomy import in_brain
-from petbayes.core.errors import InputError
-from petbayes.group.cohort import analyse, outliers
+from petbayes.core.errors import InputError, blame
+from petbayes.group.cohort import analyse
 from petbayes.group.conditions import Condition, column_of
 from petbayes.group.design import Design, label
-from petbayes.io.bids.dataset import (
+from petbayes.group.estimates import Estimates
+from petbayes.io.bids.dataset import Dataset
+from petbayes.io.bids.derivatives import Derivatives
+from petbayes.io.bids.names import (
     SCAN_ENTITIES,
-    Dataset,
     Entities,
     Selection,
     acquisition_of,
     name_of,
     selected,
 )
-from petbayes.io.bids.derivatives import Derivatives
 from petbayes.io.bids.people import read_facts
 from petbayes.io.results import read_result_table
 from petbayes.workflows.bids.participant import FAILED, FITTED, Outcome, scan_row, stored_manifest
@@ -96,69 +97,67 @@ def group_level(
     *,
     seed: int,
     exclude: Sequence[str] = (),
+    group_regions: Sequence[str] = (),
     **asked: Any,
 ) -> Result:
     """Compare the results as `asked` (see `Design.parse`), and save the tables."""
-    results = _usable(job, dataset, results)
-    with job.timed("compare"):
-        conditions = [Condition.parse(text) for text in exclude]
-        tables, flags = _compare(
-            job, dataset.root, results, Design.parse(**asked), conditions, seed
-        )
-    outcomes = [
-        (each.entities, Outcome(FITTED, " ".join(each.manifest["warnings"]))) for each in results
-    ]
-    outcomes += _missing(job, dataset, out, results, selection)
-    scans = pd.DataFrame([scan_row(*each, out, out.group) for each in outcomes])
-    for column, names in flags.items():
-        scans[column] = scans["scan"].isin(names)
-    job.record.settings["seed"] = seed
+    design, results = Design.parse(**asked), _usable(job, dataset, results)
+    by_name = {each.folder.name: each for each in results}
+    facts = _without(exclude, _facts(dataset.root, results))
+    design.check(facts)
+    parts, outliers = defaultdict(list), set()
+    for analysis, scans in facts.groupby("analysis", sort=False):
+        members = [by_name[name] for name in scans["scan"]]
+        _check_alike(job, members)
+        kinpar = _tidy(job, scans, members)
+        estimates = Estimates.of(kinpar, _main_parameter(job, members), group_regions)
+        outliers |= _outliers(job, estimates, scans)
+        with job.timed("compare"):
+            tables = _compare(job, str(analysis), estimates, scans, design.completed(scans), seed)
+        for name, table in ({"kinpar": kinpar} | tables).items():
+            parts[name].append(table)
+
+    fitted = [(r.entities, Outcome(FITTED, " ".join(r.manifest["warnings"]))) for r in results]
+    missing = _missing(job, dataset, out, results, selection)
+    scans = pd.DataFrame([scan_row(*each, out, out.group) for each in fitted + missing])
+    scans["outlier"], scans["compared"] = (scans["scan"].isin(x) for x in (outliers, facts["scan"]))
+    tables = {name: pd.concat(each, ignore_index=True) for name, each in parts.items()}
     result = job.result(tables | {"scans": scans.sort_values("scan", ignore_index=True)})
     with out.holding(out.group):
         out.store(out.group, partial(result.write_into, report=job.report), keep=not job.overwrite)
     return result
 
 
-def _compare(
-    job: Job,
-    root: Path,
-    results: Sequence[Stored],
-    design: Design,
-    exclude: Sequence[Condition],
-    seed: int,
-) -> tuple[dict[str, pd.DataFrame], dict[str, set[str]]]:
-    """The tables, and the scans that are outliers or excluded."""
-    facts = _facts(root, results)
-    for condition in exclude:
+def _without(exclude: Sequence[str], facts: pd.DataFrame) -> pd.DataFrame:
+    kept = facts
+    for condition in map(Condition.parse, exclude):
         condition.require(facts, "--exclude")
-    excluded = {scan for condition in exclude for scan in condition.rows(facts)["scan"]}
-    if (included := facts[~facts["scan"].isin(excluded)]).empty:
+        kept = kept.drop(condition.rows(kept).index)
+    if kept.empty:
         raise InputError("It leaves no scan.", "Exclude fewer.", "--exclude")
-    design.check(included)
+    return kept
 
-    kinpar = {
-        each.folder.name: _kinpar(job, each) for each in results if each.folder.name not in excluded
+
+def _compare(
+    job: Job, analysis: str, estimates: Estimates, scans: pd.DataFrame, design: Design, seed: int
+) -> dict[str, pd.DataFrame]:
+    """The tables of one analysis. Its choices and scalars go to the record."""
+    found = analyse(estimates, scans, design, seed)
+    job.warn(*found.warnings)
+    job.record.settings["seed"] = seed
+    job.record.settings.setdefault("analyses", {})[analysis] = {
+        "retest": design.retest and label(design.retest),
+        "occupancy": design.occupancy and label(design.occupancy),
+        "contrasts": [label(pair) for pair in design.contrasts],
     }
-    by_name = {each.folder.name: each for each in results}
-    parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
-    far: set[str] = set()
-    for analysis, scans in included.groupby("analysis", sort=False):
-        members = [by_name[name] for name in scans["scan"]]
-        parameter = _main_parameter(job, members)
-        _check_alike(job, members)
-        estimates = pd.concat({name: kinpar[name] for name in scans["scan"]}, names=["scan"])
-        estimates = estimates.reset_index("scan")
-        far |= _outliers(job, estimates, scans, parameter)
-        completed = design.completed(scans)
-        found = analyse(estimates, scans, parameter, completed, seed)
-        job.warn(*found.warnings)
-        _record(job, str(analysis), parameter, completed, found.summary)
-        for name, table in found.tables.items():
-            table.insert(0, "analysis", str(analysis))
-            parts[name].append(table)
-
-    joined = {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
-    return {"kinpar": _tidy(included, kinpar)} | joined, {"outlier": far, "excluded": excluded}
+    summary, units, parameter = job.record.summary, job.record.units, estimates.parameter
+    names = {"parameter": parameter, "quantity": "DVR" if parameter == "BPND" else parameter}
+    summary.update(names | summary)  # the first analysis is the main one
+    summary.setdefault("analyses", {})[analysis] = names | found.summary
+    units.update(dict.fromkeys(_PERCENT, "%"), VND=units.get("VT", ""))
+    for table in found.tables.values():
+        table.insert(0, "analysis", analysis)
+    return found.tables
 
 
 def _usable(job: Job, dataset: Dataset, results: Sequence[Stored]) -> list[Stored]:
@@ -193,15 +192,15 @@ def _facts(root: Path, results: Sequence[Stored]) -> pd.DataFrame:
     return pd.DataFrame(rows, dtype=str)
 
 
-def _kinpar(job: Job, result: Stored) -> pd.DataFrame:
-    path = result.folder / "kinpar.tsv"
-    job.uses("kinpar", path)
-    job.record.units.update(result.manifest["units"])
-    return read_result_table(path, **result.manifest["tables"]["kinpar"])
-
-
-def _tidy(facts: pd.DataFrame, kinpar: dict[str, pd.DataFrame]) -> pd.DataFrame:
+def _tidy(job: Job, facts: pd.DataFrame, members: Sequence[Stored]) -> pd.DataFrame:
     """A row per scan and region. A fact named like an estimate gets the suffix `_participant`."""
+    kinpar = {}
+    for each in members:
+        path = each.folder / "kinpar.tsv"
+        job.uses("kinpar", path)
+        job.record.units.update(each.manifest["units"])
+        with blame(path):
+            kinpar[each.folder.name] = read_result_table(path, **each.manifest["tables"]["kinpar"])
     estimates = pd.concat(kinpar, names=["scan"]).reset_index("scan")
     estimates["brain"] = in_brain(estimates["region"])
     table = facts.merge(estimates, on="scan", suffixes=("_participant", ""))
@@ -232,32 +231,14 @@ def _check_alike(job: Job, members: Sequence[Stored]) -> None:
             return
 
 
-def _outliers(job: Job, estimates: pd.DataFrame, scans: pd.DataFrame, parameter: str) -> set[str]:
-    factors = outliers(estimates, scans, parameter)
+def _outliers(job: Job, estimates: Estimates, scans: pd.DataFrame) -> set[str]:
+    factors = estimates.outliers(scans)
     for scan, factor in factors.items():
         job.warn(
             f"The whole brain of {scan} is at {factor:.2g} times the level of that session's other "
             "scans. Check its input and its report; --exclude leaves it out."
         )
     return set(factors)
-
-
-def _record(job: Job, analysis: str, parameter: str, design: Design, found: dict[str, Any]) -> None:
-    summary = job.record.summary
-    quantity = "DVR" if parameter == "BPND" else parameter
-    summary.setdefault("parameter", parameter)
-    summary.setdefault("quantity", quantity)
-    summary.setdefault("analyses", {})[analysis] = {
-        "parameter": parameter,
-        "quantity": quantity,
-    } | found
-    job.record.settings.setdefault("analyses", {})[analysis] = {
-        "retest": design.retest and label(design.retest),
-        "occupancy": design.occupancy and label(design.occupancy),
-        "contrasts": [label(pair) for pair in design.contrasts],
-    }
-    units = job.record.units
-    units.update(dict.fromkeys(_PERCENT, "%"), VND=units.get("VT", ""))
 
 
 def _missing(

@@ -10,18 +10,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from petbayes.core.errors import InputError
 from petbayes.core.progress import shown_on
 from petbayes.core.threads import thread_count
-from petbayes.io.bids.dataset import Scan, name_of
+from petbayes.io.bids.dataset import Scan
 from petbayes.io.bids.derivatives import Derivatives, replacing
+from petbayes.io.bids.names import name_of
 from petbayes.io.folder import MANIFEST
 from petbayes.io.images import is_image
 from petbayes.io.sidecar import read_json
-from petbayes.io.transforms import read_transform
 from petbayes.workflows.cluster import Scheduler, map_tasks
 from petbayes.workflows.fit.command import fit
 from petbayes.workflows.job import file_hash
@@ -172,10 +171,9 @@ def _fit(plan: Plan, scan: Scan, folder: Path, request: dict[str, Any]) -> Outco
         "reference": scan.reference,
         "mask": scan.mask,
         "regions": scan.regions,
+        "transform": scan.transform,
     }
     arguments = plan.options | {role: paths for role, paths in files.items() if paths}
-    if scan.transform:  # ITK stores it backwards: from the anatomy's points to the scan's
-        arguments["transform"] = np.linalg.inv(read_transform(scan.transform))
     result = fit(scan.data, **arguments, threads=plan.threads)
     result.record.settings["bids"] = request
 

@@ -1,0 +1,97 @@
+"""BIDS names, and the files of a dataset indexed by them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from petbayes.io.inheritance import entities_of, suffix_of
+
+SCAN_ENTITIES = ("sub", "ses", "task", "acq", "trc", "rec", "run")
+"""They name an acquisition. The others, such as `space` and `seg`, name what was made of it."""
+
+Entities = dict[str, str]
+Selection = Mapping[str, Sequence[str]]
+"""The labels to keep, by entity."""
+
+
+def name_of(entities: Mapping[str, str]) -> str:
+    """`sub-01_ses-test`."""
+    return "_".join(f"{key}-{value}" for key, value in entities.items())
+
+
+def acquisition_of(entities: Entities) -> Entities:
+    """The entities that name the raw scan."""
+    return {key: entities[key] for key in SCAN_ENTITIES if key in entities}
+
+
+def selected(entities: Entities, select: Selection) -> bool:
+    """Whether each entity of `select`, other than the blood's, has one of its labels."""
+    return all(entities.get(key) in labels for key, labels in select.items() if key != "recording")
+
+
+def pet_folder(root: Path, entities: Entities) -> Path:
+    """Where a scan's files lie in a dataset."""
+    levels = [f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities]
+    return root.joinpath(*levels, "pet")
+
+
+def as_label(text: str) -> str:
+    """The letters and digits of `text`, which is all that a BIDS label may hold."""
+    return re.sub(r"[^A-Za-z0-9]", "", text)
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    entities: Entities
+    suffix: str
+
+    @property
+    def scan(self) -> Entities:
+        return acquisition_of(self.entities)
+
+    @property
+    def label(self) -> str:
+        """The reference tissue that it is of, if any. Early PETPrep called this entity `ref`."""
+        return self.entities.get("label") or self.entities.get("ref", "")
+
+    def applies_to(self, scan: Entities) -> bool:
+        return self.scan.items() <= scan.items()
+
+
+@dataclass(frozen=True)
+class Tree:
+    """The files in the `pet` and `anat` folders of some datasets, by subject."""
+
+    files: dict[str, list[File]] = field(default_factory=lambda: defaultdict(list))
+
+    @classmethod
+    def of(cls, roots: Iterable[Path]) -> "Tree":
+        tree = cls()
+        patterns = [
+            f"sub-*/{ses}{kind}/sub-*" for ses in ("", "ses-*/") for kind in ("pet", "anat")
+        ]
+        for path in sorted(path for root in roots for each in patterns for path in root.glob(each)):
+            entities = entities_of(path)
+            tree.files[entities["sub"]].append(File(path, entities, suffix_of(path)))
+        return tree
+
+    def find(
+        self, suffix: str, endings: tuple[str, ...], subject: str = "", kind: str = "pet"
+    ) -> list[File]:
+        groups = [self.files.get(subject, [])] if subject else self.files.values()
+        return [
+            file
+            for files in groups
+            for file in files
+            if (file.suffix, file.path.parent.name) == (suffix, kind)
+            and file.path.name.lower().endswith(endings)
+        ]
+
+
+def nearest(files: Iterable[File]) -> Path | None:
+    """The file that names the scan most fully."""
+    best = max(files, key=lambda file: len(file.scan), default=None)
+    return best.path if best else None
