@@ -91,6 +91,7 @@ def test_pmod_files_are_told_apart_by_header_or_name(tmp_path, ratio):
         table = pd.DataFrame({"sample-time[minutes]": TIME / 60, title: values}).dropna()
         table.to_csv(tmp_path / name, sep="\t", index=False)
     assert_is_the_clean_input([tmp_path / name for name in files])
+    assert read_blood([tmp_path / name for name in files], SCAN).unit_scales == {1000}
 
 
 def test_a_turku_file(tmp_path):
@@ -135,6 +136,7 @@ def test_bloodstreams_input_is_used_as_it_stands(tmp_path):
         (CLEAN.assign(**{P: 1000 * PLASMA}), "times the activity of whole blood"),
         (CLEAN.assign(time=TIME / 60), "not in minutes"),
         (CLEAN.iloc[9:], "peak is missing"),
+        (CLEAN.iloc[[0, 7, 8, 9, 10, 11]], "at 300 s, so the peak is missing"),
         (CLEAN[["time", B]], "no plasma samples"),
         (CLEAN.assign(**{P: 0.0, B: 0.0}), "no activity"),
     ],

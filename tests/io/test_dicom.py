@@ -13,7 +13,7 @@ from petbayes.io.scans import read_scan
 pydicom = pytest.importorskip("pydicom")
 pytest.importorskip("dcm2niix")
 
-FRAMES = Frames.from_durations(np.array([15.0, 30, 60, 300, 600]))
+FRAMES = Frames.from_durations(np.repeat([15.0, 30, 60, 300, 600], 3))
 DECAY = decay_constant("C11")
 AFFINE = np.array([[-2.0, 0, 0, 31], [0, -2.5, 0, 12], [0, 0, 3, -40], [0, 0, 0, 1]])
 START = datetime.datetime(2020, 3, 4, 10, 30)
@@ -76,7 +76,7 @@ def write_series(folder, values, *, decay="START", injected=0, start=START, unit
         pixels = np.round(values[:, :, plane, frame].T / slope).astype(np.int16)
         file.set_pixel_data(pixels, "MONOCHROME2", 16, generate_instance_uid=False)
         # Names in no useful order, as scanners write them.
-        name = f"{number}{(frame * 7 + 3) % 5}{-plane}.dcm"
+        name = f"{number}{(frame * 7 + 3) % 15:02}{-plane}.dcm"
         file.save_as(folder / name, enforce_file_format=True)
     return folder
 
@@ -117,7 +117,7 @@ def test_a_series_is_the_same_scan_in_world_coordinates(tmp_path, truth, decay, 
     np.testing.assert_allclose(values, expected, rtol=1e-3)
     np.testing.assert_allclose(scan.acquisition.frames.start, frames.start)
     np.testing.assert_allclose(scan.acquisition.frames.end, frames.end)
-    assert len(scan.acquisition.files) == 20
+    assert len(scan.acquisition.files) == 60
 
 
 def test_one_file_stands_for_its_folder(tmp_path, truth):

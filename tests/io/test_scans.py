@@ -144,6 +144,18 @@ def test_a_gzip_bomb_is_refused_at_once(tmp_path):
     assert time.process_time() - start < 0.5
 
 
+def test_a_huge_phantom_without_noise_is_no_bomb(tmp_path):
+    plane = np.zeros((500, 500), np.float32)
+    planes = []
+    for radius in range(100, 150):
+        plane[np.hypot(*np.ogrid[-250:250, -250:250]) < radius] = radius
+        planes.append(gzip.compress(plane.tobytes()))
+    content = gzip.compress(claiming(500, 500, 500, 3)[:352]) + b"".join(planes) * 30
+    (tmp_path / "a.nii.gz").write_bytes(content)
+    assert 200 * len(content) < 1.5e9
+    assert read_scan(tmp_path / "a.nii.gz", KEYS, need_unit=True).grid.shape == (500, 500, 500)
+
+
 def test_other_wrong_images(tmp_path):
     with pytest.raises(InputError, match="Cannot open"):
         read_image(tmp_path / "none.nii.gz")

@@ -117,6 +117,7 @@ def test_inheritance_and_the_raw_dataset(tmp_path):
 
     assert keys("sub-1/pet/sub-1_trc-a_pet.nii.gz") == ("scan", "root", 2, 3)
     assert keys(f"{derived}.tsv") == ("derivative", "root", 2, 3)
+    assert keys("derivatives/petfit/first/sub-1/sub-1_trc-a_tacs.tsv") == ("scan", "root", 2, 3)
     assert keys(f"{derived}.tsv", {"ScanStart": 4}) == ("derivative", "root", 4, 3)
 
 

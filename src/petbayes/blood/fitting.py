@@ -48,7 +48,8 @@ def fit_two_terms(
 
     def solve(shapes: Floats) -> tuple[Floats, Floats]:
         f, g = model.terms(time, *np.exp(shapes.T)[:, :, None])
-        return _amplitudes(*np.broadcast_arrays(f / sd, g / sd), values / sd, at_most_one)
+        f, g = np.broadcast_arrays(f / sd, g / sd)
+        return _amplitudes(f, g, values / sd, at_most_one)
 
     def best_of(shapes: Floats) -> tuple[Floats, float]:
         costs = np.square(solve(shapes)[1]).sum(axis=1)

@@ -7,9 +7,9 @@ import numpy as np
 
 from petbayes.blood import fractions
 from petbayes.blood.activity import TAIL_MODEL, through_samples, time_grid
+from petbayes.blood.checks import check_ratio, check_reach, check_rise
 from petbayes.blood.samples import (
     Points,
-    arrival,
     breaks,
     from_injection,
     is_continuous,
@@ -29,10 +29,6 @@ if TYPE_CHECKING:
 
 MARGIN = 120.0
 """Seconds by which the input outlasts the scan, so that a delay can shift it."""
-_WARN_BELOW, _REFUSE_BELOW = 0.8, 0.15
-"""The share of the scan that the samples must reach."""
-_LATEST_START = 600.0
-_LONGEST_RISE = 60.0
 _POSSIBLE_RATIO = (0.02, 50.0)
 
 Marked = tuple[Series, Bools]
@@ -71,8 +67,15 @@ class BloodFit:
         used = pd.DataFrame({"time": time, **columns})
         used.attrs["sidecar"] = blood_sidecar(list(columns), DispersionCorrected=True)
         samples = [
-            {"quantity": s.quantity, "recording": s.recording, "time": s.time, "value": s.values}
-            | {"used": kept}
+            {
+                "quantity": s.quantity,
+                "recording": np.where(
+                    is_continuous(s) & (s.recording == "manual"), "autosampler", s.recording
+                ),
+                "time": s.time,
+                "value": s.values,
+                "used": kept,
+            }
             for s, kept in self.samples
         ]
         fits = [{"quantity": name, "time": time, "value": y} for name, y in self.curves.items()]
@@ -114,7 +117,7 @@ def _as_it_stands(series: tuple[Series, ...], end: float) -> BloodFit:
     """A finished input keeps its values, and gets a tail if it ends before the scan."""
     given = {one.quantity: one for one in series}
     parent = given["parent_plasma"]
-    warnings = _check_reach(parent, end)
+    warnings = check_reach(parent, end)
     last = parent.time[-1]
     beyond = time_grid(np.zeros(0), end + MARGIN) if last < end else np.zeros(0)
     time = np.concatenate([[0.0] * int(parent.time[0] > 0), parent.time, beyond[beyond > last]])
@@ -153,12 +156,13 @@ def _modelled(series: tuple[Series, ...], end: float, *, processed: bool) -> Blo
             warnings += notes
     ratio, ratio_samples = _ratio(kept)
     plasma, blood = _completed(points.get("plasma"), points.get("whole_blood"), ratio)
-    warnings += _check_reach(plasma, end) + _check_rise(plasma)
+    warnings += check_reach(plasma, end) + check_rise(plasma)
     plasma, blood = from_injection(plasma), from_injection(blood)
 
     parent, notes = _parent_fraction(kept.get("parent_fraction", []), end, corrected)
+    # Plasma whose metabolites were taken out beforehand may rightly stray far from whole blood.
     if any((one.values < 1).any() for one in kept.get("parent_fraction", [])):
-        warnings += _check_ratio(ratio_samples)  # plasma without its metabolites may stray far
+        warnings += check_ratio([one for one, _ in ratio_samples])
     time = time_grid(np.union1d(plasma.time, blood.time), end + MARGIN)
     curves: dict[Quantity, Floats] = {
         "plasma": through_samples(plasma, time, straight=processed),
@@ -298,52 +302,3 @@ def _parent_fraction(
             f"{end / 60:.0f}, and extrapolated from there."
         ]
     return model, []
-
-
-def _check_reach(plasma: Points | Series, end: float) -> list[str]:
-    after = plasma.values[plasma.time > 0]
-    if len(after) < 3 or after.max() <= 0:
-        raise InputError(
-            "The blood has no activity, or fewer than three samples, after the injection.",
-            "Check the file, and that its times and InjectionStart count from the same zero.",
-        )
-    first, last = plasma.time[0], plasma.time[-1]
-    if last < _REFUSE_BELOW * end:
-        raise InputError(
-            f"The blood ends at {last:g} s, and the scan at {end:g} s.",
-            "Give the late samples too, and check that the times are not in minutes.",
-        )
-    if first > _LATEST_START:
-        raise InputError(
-            f"The blood starts {first:g} s after the injection, so the peak is missing.",
-            "Give the early samples too, and check the unit and the zero of the times.",
-        )
-    if last >= _WARN_BELOW * end:
-        return []
-    return [
-        f"The blood ends at {last / 60:.0f} min and the scan at {end / 60:.0f} min. The rest of "
-        "the input was extrapolated by a fitted tail, so the results are less certain than their "
-        "intervals say."
-    ]
-
-
-def _check_ratio(marked: list[Marked]) -> list[str]:
-    ratios = np.concatenate([[], *(one.values for one, _ in marked)])
-    if not len(ratios) or (np.abs(np.log2(ratios / np.median(ratios))) > 1).sum() < 2:
-        return []
-    return [
-        f"The plasma-to-blood ratio ranges from {ratios.min():.2g} to {ratios.max():.2g}: check "
-        "that the two columns belong to the same rows."
-    ]
-
-
-def _check_rise(plasma: Points) -> list[str]:
-    first = arrival(plasma.values)
-    time, before = plasma.time[first], plasma.time[first - 1] if first else 0.0
-    on_the_peak = first == 0 and time > 20 and plasma.values[0] > 0.5 * plasma.values.max()
-    if not on_the_peak and time - before <= _LONGEST_RISE:
-        return []
-    return [
-        f"No blood was sampled between {before:g} s and {time:g} s, while the tracer arrived. The "
-        "rise was drawn as a straight line, and the peak may be missing."
-    ]

@@ -48,9 +48,12 @@ class BloodSamples:
     stage
         `processed` blood was merged and corrected by another program, which takes it to run
         straight between its samples. A `finished` input function is used as it stands.
+    unit_scales
+        The factors that took the files' activities to Bq/mL.
     """
 
     series: tuple[Series, ...]
     stage: Stage = "raw"
     files: tuple[Path, ...] = ()
     warnings: tuple[str, ...] = ()
+    unit_scales: frozenset[float] = frozenset()

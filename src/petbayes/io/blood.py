@@ -15,15 +15,8 @@ from petbayes.core.inputs import PlasmaInput
 from petbayes.core.units import activity_scale, is_activity_unit, per_millilitre, time_scale
 from petbayes.io.curves import read_timed_table
 from petbayes.io.inheritance import applicable, entities_of
-from petbayes.io.sidecar import (
-    MAX_DAYS,
-    Acquisition,
-    Keys,
-    Seconds,
-    column_units,
-    read_sidecars,
-    validate,
-)
+from petbayes.io.metadata import Keys, Seconds, column_units, read_sidecars, validate
+from petbayes.io.sidecar import MAX_DAYS, Acquisition
 from petbayes.io.tables import Column, Table, key_of
 from petbayes.io.text import as_path, source_name
 
@@ -94,6 +87,7 @@ def read_blood(sources: BloodSource, acquisition: Acquisition) -> BloodSamples:
         stage=parts[0].stage,
         files=tuple(dict.fromkeys(file for part in parts for file in part.files)),
         warnings=tuple(warning for part in parts for warning in part.warnings),
+        unit_scales=frozenset(scale for part in parts for scale in part.unit_scales),
     )
 
 
@@ -145,11 +139,13 @@ def _read_recording(source: Any, acquisition: Acquisition) -> tuple[BloodSamples
     to_injection = np.exp(np.clip(-acquisition.decay_constant * injection, -50, 50))
     recording = entities_of(path).get("recording", "manual") if path else "manual"
     dispersion = 0.0 if keys.DispersionCorrected else keys.DispersionConstant
-    series, warnings = [], []
+    series, scales = [], []
+    warnings: list[str] = []
     for quantity, column in columns.items():
         values = _samples(table, column, time)
         if quantity in ACTIVITIES:
-            values = values * _activity_scale(column, finished) * to_injection
+            scales.append(_activity_scale(column, finished))
+            values = values * scales[-1] * to_injection
             series.append(_series(quantity, recording, time, values, dispersion))
         elif quantity == "parent_fraction":
             values, warnings = _fraction(values, column, table)
@@ -160,7 +156,7 @@ def _read_recording(source: Any, acquisition: Acquisition) -> tuple[BloodSamples
             series.append(_series("plasma_to_blood", recording, time, ratio))
     files = (path, *sidecars) if path else ()
     stage = "finished" if finished else _stage(series, keys)
-    return BloodSamples(tuple(series), stage, files, tuple(warnings)), keys
+    return BloodSamples(tuple(series), stage, files, tuple(warnings), frozenset(scales)), keys
 
 
 def _stage(series: list[Series], keys: _BloodKeys) -> Stage:

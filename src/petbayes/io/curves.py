@@ -18,15 +18,14 @@ from petbayes.core.frames import OVERLAP_TOLERANCE, Curves, Frames
 from petbayes.core.units import activity_scale, is_activity_unit, per_millilitre, time_scale
 from petbayes.io import turku
 from petbayes.io.inheritance import entities_of
+from petbayes.io.metadata import column_units, read_sidecars
 from petbayes.io.numerals import is_missing
 from petbayes.io.sidecar import (
     Acquisition,
     Sidecar,
     SidecarSource,
-    column_units,
     decay_scale,
     find_sidecar,
-    read_sidecars,
     require_frames,
     stated_frames,
     to_acquisition,
@@ -38,9 +37,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _START = ("framestart", "frametimesstart", "start", "starttime", "framestarttime")
-_END = ("frameend", "end", "endtime", "frameendtime", "stop")
-_DURATION = ("frameduration", "framedur", "duration", "dur")
-_MIDDLE = ("framemid", "time", "times", "midtime", "mid", "sampletime")
+_END = ("frameend", "end", "endtime", "frameendtime")
+_DURATION = ("frameduration", "framedur", "duration")
+_MIDDLE = ("framemid", "time", "times", "midtime", "sampletime")
 _WEIGHT = ("weight", "weights")
 _NOT_REGIONS = {*_START, *_END, *_DURATION, *_MIDDLE, *_WEIGHT, "frame", "framenumber", "index"}
 _MARKS = ("frame_start", *_START, *_MIDDLE)

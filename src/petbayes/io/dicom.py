@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from petbayes.core.errors import InputError
+from petbayes.io.metadata import read_json
 from petbayes.io.nifti import open_nifti
-from petbayes.io.sidecar import read_json
 from petbayes.io.volumes import Volumes
 
 _TIMEOUT = 1800
@@ -67,7 +67,7 @@ def _convert(program: str, folder: Path, scratch: Path) -> Path:
         raise InputError("dcm2niix did not finish.", "Convert the series yourself.") from None
     said = (run.stdout + run.stderr).decode(errors="replace")
     images = sorted(scratch.glob("*.nii"))
-    if "missing" in said.lower() and ("images" in said or "slices" in said):
+    if "images may be missing" in said or "missing images" in said.lower():
         raise InputError("Some planes of the series are missing.", "Copy or export it again.")
     if not images:
         raise InputError(

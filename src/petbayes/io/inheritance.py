@@ -38,17 +38,17 @@ def applicable(path: Path, extension: str) -> list[Path]:
 def raw_sidecars(path: Path) -> list[Path]:
     """The `_pet.json` files of the raw scan that a derivative came from, the most general first.
 
-    The raw dataset is the one whose `derivatives` folder holds this one, or lies in its
-    `sourcedata`.
+    The raw dataset is the one whose `derivatives` folder holds the file, or that lies in the
+    derivative's `sourcedata`.
     """
-    path = _absolute(path)
-    if (root := dataset_root(path)) is None:
+    path, entities = _absolute(path), entities_of(path)
+    candidates = [folder.parent for folder in path.parents if folder.name == "derivatives"]
+    if root := dataset_root(path):
+        candidates += [root / "sourcedata" / "raw", root / "sourcedata"]
+    if (raw := next(filter(_is_dataset, candidates), None)) is None:
         return []
-    above = [folder.parent for folder in (root, *root.parents) if folder.name == "derivatives"]
-    inside = [root / "sourcedata" / "raw", root / "sourcedata"]
-    if (raw := next(filter(_is_dataset, [*above[:1], *inside]), None)) is None:
-        return []
-    return _inherited(raw, raw / path.relative_to(root), "pet", ".json")
+    folders = [f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities]
+    return _inherited(raw, raw.joinpath(*folders, "pet", path.name), "pet", ".json")
 
 
 def _absolute(path: Path) -> Path:

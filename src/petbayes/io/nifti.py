@@ -1,4 +1,4 @@
-"""NIfTI images. nibabel reads the header; the values stream past it, through a faster gzip."""
+"""NIfTI and its relatives. nibabel reads the header; the values stream through a faster gzip."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,54 +9,69 @@ from typing import IO, Any
 import nibabel
 import numpy as np
 from isal import igzip, isal_zlib
+from nibabel.filebasedimages import ImageFileError
+from nibabel.freesurfer.mghformat import MGHHeader
 from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 from numpy.typing import NDArray
 
+from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError, blame
 from petbayes.core.image import Image
 from petbayes.io.volumes import Volumes, allocate, checked_grid, truncated
 
 _HEADERS = (nibabel.Nifti1Header, nibabel.Nifti2Header)
+_HEADER_ERRORS: tuple[type[Exception], ...] = (
+    HeaderDataError,
+    ImageFileError,
+    WrapStructError,
+    LookupError,
+    ValueError,
+    OverflowError,
+)
 _MAX_OFFSET = 1 << 26
 _MILLIMETRES = {1: 1e3, 3: 1e-3}
 """Per spatial unit's code: metres and micrometres."""
 
 _DEFLATE_LIMIT = 1032
 """No gzip file unpacks to more than this many times its size."""
-_BOMB_BYTES, _BOMB_RATIO = 1 << 30, 200
-"""A file that unpacks to more than both holds next to nothing. Scans pack about 2 to 20 times."""
+_BOMB_BYTES, _BOMB_RATIO, _REPACK_RATIO = 1 << 30, 200, 30
+"""A file that unpacks to more than the first two is suspect. Scans pack about 2 to 20 times."""
 _CHUNK = 1 << 20
 
 
 def open_nifti(path: Path) -> Volumes:
     """Check the header of a `.nii` or `.nii.gz` file. The values are read later."""
     with _reading(path) as stream:
-        header = _read_header(stream)
-        try:
-            dtype, offset = header.get_data_dtype(), header.get_data_offset()
-            slope, intercept = header.get_slope_inter()
-            with np.errstate(all="ignore"):
-                affine = header.get_best_affine()
-            shape = header.get_data_shape()
-        except (HeaderDataError, KeyError, ValueError, OverflowError) as error:
-            raise InputError(f"Its header is damaged ({error}).", "Convert it again.") from None
-        affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
-        grid, count = checked_grid(shape, affine, dtype)
-        offset = max(offset, header.single_vox_offset)
-        packed = isinstance(stream, igzip.IGzipFile)
-        _check_size(path, offset, grid.size * count * dtype.itemsize, packed)
+        block = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+        kind = next((kind for kind in _HEADERS if kind.may_contain_header(block)), None)
+        if kind is None:
+            raise InputError(
+                "It has no whole NIfTI header.", "Check the file, or convert it again."
+            )
+        with _parsing():
+            header = kind(block[: kind.sizeof_hdr], check=False)
+            affine = header.get_best_affine()
+            affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
+            offset = max(header.get_data_offset(), header.single_vox_offset)
+            return _streamed(path, header, affine, offset, header.get_slope_inter())
 
-    def read() -> Iterator[NDArray[Any]]:
-        with _reading(path) as stream:
-            stream.seek(offset)
-            for _ in range(count):
-                volume = _read_values(stream, grid.shape, dtype)
-                if slope is not None and (slope, intercept) != (1, 0):
-                    volume = volume * np.float32(slope) + np.float32(intercept)
-                yield volume
-            stream.read(1)  # reaching the end makes gzip verify its checksum
 
-    return Volumes(grid, count, read, files=(path,))
+def open_mgh(path: Path) -> Volumes:
+    """FreeSurfer's `.mgh` and `.mgz`."""
+    with _reading(path) as stream, _parsing():
+        header = MGHHeader(stream.read(MGHHeader.template_dtype.itemsize), check=False)
+        return _streamed(path, header, header.get_affine(), header.get_data_offset(), (1, 0))
+
+
+def open_pair(path: Path) -> Volumes:
+    """An Analyze or NIfTI image in a `.hdr` and an `.img` file."""
+    with _parsing():
+        image = nibabel.load(path)
+        stored, file = image.dataobj, Path(image.file_map["image"].filename)
+        return _streamed(
+            file, image.header, image.affine, stored.offset, (stored.slope, stored.inter)
+        )
 
 
 def read_nifti(path: Path) -> Image:
@@ -69,25 +84,15 @@ def open_nibabel(image: Any) -> Volumes:
     """An image that nibabel holds. One that is still on disk stays there."""
     if image.affine is None:
         raise InputError("The image has no affine.", "Give it one, to say where its voxels lie.")
-    grid, count = checked_grid(image.shape, image.affine, image.dataobj.dtype)
+    grid, count = checked_grid(
+        image.shape, image.affine, getattr(image.dataobj, "dtype", np.dtype(float))
+    )
     file = getattr(image.dataobj, "file_like", None)
     if isinstance(file, str) and file.lower().endswith((".nii", ".nii.gz")):
         stored = open_nifti(Path(file))
         if (stored.grid.shape, stored.count) == (grid.shape, count):
             return replace(stored, grid=grid)
     return Volumes.of(Image(np.asarray(image.dataobj), grid))
-
-
-def open_by_nibabel(path: Path) -> Volumes:
-    """FreeSurfer's MGH and MGZ, and Analyze or NIfTI pairs."""
-    try:
-        return replace(open_nibabel(nibabel.load(path)), files=(path,))
-    except InputError:
-        raise
-    except Exception as error:  # each of nibabel's formats fails in its own way
-        raise InputError(
-            f"It is damaged or incomplete ({error}).", "Copy or convert it again."
-        ) from None
 
 
 def to_nibabel(image: Image) -> nibabel.Nifti1Image:
@@ -113,27 +118,59 @@ def _reading(path: Path) -> Iterator[IO[bytes]]:
     with blame(path), path.open("rb") as file:
         try:
             yield igzip.IGzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file  # type: ignore[misc]
-        except (EOFError, igzip.BadGzipFile, isal_zlib.error):
+        except (EOFError, igzip.BadGzipFile, isal_zlib.error):  # type: ignore[misc]
             raise truncated() from None
 
 
-def _read_header(stream: IO[bytes]) -> Any:
-    block = stream.read(nibabel.Nifti2Header.sizeof_hdr)
-    for kind in _HEADERS:
-        if kind.may_contain_header(block):
-            return kind(block[: kind.sizeof_hdr], check=False)
-    raise InputError("It has no whole NIfTI header.", "Check the file, or convert it again.")
+@contextmanager
+def _parsing() -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except InputError:
+        raise
+    except _HEADER_ERRORS as error:
+        raise InputError(f"Its header is damaged ({error}).", "Convert it again.") from None
 
 
-def _check_size(path: Path, offset: int, values: int, packed: bool) -> None:
+def _streamed(
+    path: Path, header: Any, affine: Floats, offset: int, scaling: tuple[Any, Any]
+) -> Volumes:
+    dtype, (slope, intercept) = header.get_data_dtype(), scaling
+    grid, count = checked_grid(header.get_data_shape(), affine, dtype)
+    _check_size(path, offset, grid.size * count * dtype.itemsize)
+
+    def read() -> Iterator[NDArray[Any]]:
+        with _reading(path) as stream:
+            stream.seek(offset)
+            for _ in range(count):
+                volume = _read_values(stream, grid.shape, dtype)
+                if slope is not None and (slope, intercept) != (1, 0):
+                    volume = volume * np.float32(slope) + np.float32(intercept)
+                yield volume
+            stream.read(_CHUNK)  # reaching the end makes gzip verify its checksum
+
+    return Volumes(grid, count, read, files=(path,))
+
+
+def _check_size(path: Path, offset: int, values: int) -> None:
     size, needed = path.stat().st_size, offset + values
-    if offset > _MAX_OFFSET or needed > size * (_DEFLATE_LIMIT if packed else 1):
+    with _reading(path) as stream:
+        packed = isinstance(stream, igzip.IGzipFile)
+    if not 0 <= offset <= _MAX_OFFSET or needed > size * (_DEFLATE_LIMIT if packed else 1):
         raise truncated()
-    if needed > max(_BOMB_BYTES, _BOMB_RATIO * size):
+    if needed > max(_BOMB_BYTES, _BOMB_RATIO * size) and _packs_again(path):
         raise InputError(
-            f"Its {size / 1e6:.1f} MB would unpack to {needed / 1e9:.1f} GB, as no scan's do.",
+            f"Its {size / 1e6:.1f} MB would unpack to {needed / 1e9:.1f} GB of one value repeated.",
             "Check the file. If it is right, unpack it with gunzip first.",
         )
+
+
+def _packs_again(path: Path) -> bool:
+    """A phantom without noise packs well too, but only next to nothing packs well twice."""
+    with path.open("rb") as file:
+        content = file.read(_MAX_OFFSET)
+    return len(content) > _REPACK_RATIO * len(isal_zlib.compress(content))
 
 
 def _read_values(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -1,15 +1,14 @@
 """PET-BIDS sidecars, and the one conversion of a scan's times, unit and decay correction."""
 
-import json
 import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field
 
 from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError, blame
@@ -17,9 +16,10 @@ from petbayes.core.frames import OVERLAP_TOLERANCE, Frames
 from petbayes.core.nuclides import decay_constant, nuclide_name
 from petbayes.core.units import ACTIVITY_UNIT, activity_scale, is_activity_unit
 from petbayes.io.inheritance import applicable, raw_sidecars
-from petbayes.io.numerals import is_missing
-from petbayes.io.tables import key_of
-from petbayes.io.text import PathLike, read_text
+from petbayes.io.metadata import Keys, Seconds, validate
+from petbayes.io.metadata import read_json as read_json
+from petbayes.io.text import PathLike
+from petbayes.io.turku import read_sif
 
 SidecarSource = PathLike | Mapping[str, Any] | Sequence[PathLike | Mapping[str, Any]] | None
 
@@ -27,37 +27,6 @@ MAX_SCAN_HOURS = 12
 MAX_HALF_LIVES = 20
 MAX_DAYS = 60
 """Past these (time in the scanner; time since injection) the times cannot be in seconds."""
-
-
-class Keys(BaseModel):
-    """The keys of a JSON file that we read. Their case is ignored, and null or `n/a` is absent."""
-
-    model_config = ConfigDict(
-        allow_inf_nan=False, str_strip_whitespace=True, coerce_numbers_to_str=True, defer_build=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, content: Any) -> Any:
-        if not isinstance(content, Mapping):
-            return content
-        names = {name.lower(): name for name in cls.model_fields}
-        return {
-            names[str(key).strip().lower()]: value
-            for key, value in content.items()
-            if str(key).strip().lower() in names
-            and not (value is None or (isinstance(value, str) and is_missing(value.strip())))
-        }
-
-
-K = TypeVar("K", bound=Keys)
-
-
-class _ColumnKeys(Keys):
-    Units: str = ""
-
-
-Seconds = Annotated[float, Field(gt=-1e12, lt=1e12)]
 
 
 class PetKeys(Keys):
@@ -125,50 +94,6 @@ class Acquisition:
     warnings: tuple[str, ...]
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """A JSON object."""
-    with blame(path):
-        try:
-            content = json.loads(read_text(path))
-        except InputError:
-            raise
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"This is not valid JSON: {error}.",
-                "Mend it there. JSON has no comments, and no comma before a closing bracket.",
-            ) from None
-        if not isinstance(content, dict):
-            raise InputError("It holds no keys.", 'A sidecar looks like {"Units": "Bq/mL"}.')
-    return content
-
-
-def read_sidecars(path: Path | None) -> dict[str, Any]:
-    """The merged content of the JSON files that apply to a table."""
-    files = applicable(path, ".json") if path else []
-    return {key: value for file in files for key, value in read_json(file).items()}
-
-
-def column_units(content: Mapping[str, Any]) -> dict[str, str]:
-    """The units of a table's columns in its sidecar, by the columns' keys."""
-    entries = {name: entry for name, entry in content.items() if isinstance(entry, Mapping)}
-    return {key_of(name): validate(_ColumnKeys, entries[name], None).Units for name in entries}
-
-
-def validate(model: type[K], content: Mapping[str, Any], source: object) -> K:
-    """The keys of `model` in `content`, or an error that names the first bad one."""
-    try:
-        return model.model_validate(
-            {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in content.items()}
-        )
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(
-            f"{fault['loc'][0]} holds {str(fault['input'])[:40]!r}: {fault['msg'].lower()}.",
-            "Correct that key.",
-            source,
-        ) from None
-
-
 def find_sidecar(
     data: Path | None, given: SidecarSource = None, embedded: Mapping[str, Any] | None = None
 ) -> Sidecar:
@@ -183,7 +108,8 @@ def find_sidecar(
     if given is not None:
         sources += [given] if isinstance(given, str | os.PathLike | Mapping) else given
     merged = validate(PetKeys, embedded or {}, data).model_dump(exclude_unset=True)
-    origins, files = {}, []
+    origins: dict[str, str] = {}
+    files = []
     for source in sources:
         if isinstance(source, Mapping):
             origin, content = "sidecar", source
@@ -197,11 +123,7 @@ def find_sidecar(
 
 
 def _read_keys(path: Path) -> Mapping[str, Any]:
-    if path.suffix.lower() != ".sif":
-        return read_json(path)
-    from petbayes.io.turku import read_sif
-
-    return read_sif(path).sidecar_keys()
+    return read_sif(path).sidecar_keys() if path.suffix.lower() == ".sif" else read_json(path)
 
 
 def stated_frames(sidecar: Sidecar) -> Frames | None:

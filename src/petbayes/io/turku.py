@@ -103,7 +103,7 @@ def read_sif(path: Path) -> ScanInformation:
 
 def _rows(text: str) -> list[Row]:
     """Cells part at white space; names part at tabs if there are any, and may then hold spaces."""
-    rows = []
+    rows: list[Row] = []
     for number, line in enumerate(text.splitlines(), 1):
         line = line.split("#")[0].strip()
         if line and not line.startswith("```"):
