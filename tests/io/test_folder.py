@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from petbayes.core.errors import InputError
-from petbayes.io.folder import MANIFEST, claimed, files_in, staged
+from petbayes.io.folder import MANIFEST, claimed, files_in, staged, staged_beside
 
 OLD = {"a.tsv": "old", "b.tsv": "old", "deep/c.tsv": "old"}
 NEW = {"a.tsv": "new", "deep/d.tsv": "new"}
@@ -47,7 +47,10 @@ def test_a_users_file_of_the_same_name_needs_overwrite(tmp_path):
 
 def test_loose_files_leave_a_result_beside_them_alone(tmp_path):
     save(tmp_path, whole(OLD))
-    save(tmp_path, {"sinogram.s": "counts"}, overwrite=True)
+    with staged_beside(tmp_path / "sinogram.s", overwrite=False) as staging:
+        (staging / "sinogram.s").write_text("counts")
+        with staged_beside(tmp_path / "other.s", overwrite=False):  # another name is not locked
+            pass
     assert contents(tmp_path) == whole(OLD) | {"sinogram.s": "counts"}
 
 

@@ -9,7 +9,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -49,24 +49,13 @@ def claimed(folder: Path, *, overwrite: bool) -> Iterator[Path]:
     # A new folder is made beside its place, so that one renaming brings it about.
     beside = place.parent / f".{place.name}{_WORK}"
     work = place / _WORK if place.exists() and not beside.exists() else beside
-    absent = [parent for parent in work.parents if not parent.exists()]
-    lock = FileLock(work / "lock", blocking=False)
-    with _writing_to(folder):
-        work.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
     token = _claims.set((*_claims.get(), (place, work)))
     try:
-        _clean_up(work, place)
-        check_free(folder, overwrite=overwrite)
-        yield work
+        with _working_in(work, folder):
+            check_free(folder, overwrite=overwrite)
+            yield work
     finally:
         _claims.reset(token)
-        if not (work / _JOURNAL).exists():  # else it holds earlier files that are not yet back
-            shutil.rmtree(work, ignore_errors=True)
-        lock.release()
-        with suppress(OSError):
-            for parent in absent:
-                parent.rmdir()
 
 
 @contextmanager
@@ -76,15 +65,23 @@ def staged(folder: Path, *, overwrite: bool) -> Iterator[Path]:
     The files of an earlier result go, and the user's own stay.
     """
     with claimed(folder, overwrite=overwrite) as work:
-        try:
-            (work / "new").mkdir()
-            yield work / "new"
-            if folder.exists():
-                _swap(work, folder, overwrite=overwrite)
-            else:
-                (work / "new").rename(folder.resolve())
-        finally:
-            _clean_up(work, folder)
+        _clean_up(work, folder)  # after an earlier attempt within the same claim
+        (work / "new").mkdir()
+        yield work / "new"
+        if folder.exists():
+            _swap(work, folder / MANIFEST, listed_files(folder), overwrite=overwrite)
+        else:
+            (work / "new").rename(folder.resolve())
+
+
+@contextmanager
+def staged_beside(header: Path, *, overwrite: bool) -> Iterator[Path]:
+    """Like `staged`, for a `header` and its data files, in a folder that holds other things."""
+    work = header.with_name(f".{header.name}{_WORK}")
+    with _working_in(work, header.parent):
+        (work / "new").mkdir()
+        yield work / "new"
+        _swap(work, header, [], overwrite=overwrite)
 
 
 def files_in(folder: Path) -> list[str]:
@@ -109,7 +106,7 @@ def _writing_to(folder: Path) -> Iterator[None]:
         yield
     except Timeout:
         raise InputError(
-            "Another run is writing to this folder.", "Wait for it, or choose another.", folder
+            "Another run is writing here.", "Wait for it, or choose another.", folder
         ) from None
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -119,15 +116,38 @@ def _writing_to(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def _swap(work: Path, folder: Path, *, overwrite: bool) -> None:
-    """Move the old files aside and the new ones in, with the manifest out first and in last."""
-    new = sorted(files_in(work / "new"), key=lambda name: name == MANIFEST)
-    # Files without a manifest, such as one sinogram, replace only their namesakes.
-    earlier = [MANIFEST, *listed_files(folder)] if MANIFEST in new else []
-    old = [name for name in dict.fromkeys([*earlier, *new]) if (folder / name).is_file()]
+@contextmanager
+def _working_in(work: Path, folder: Path) -> Iterator[None]:
+    """Lock the hidden folder `work`. Nothing of it is left, nor the folders made for it."""
+    absent = [parent for parent in work.parents if not parent.exists()]
+    with ExitStack() as leaving:
+        leaving.callback(_remove_empty, absent)
+        with _writing_to(folder):
+            work.mkdir(parents=True, exist_ok=True)
+            leaving.enter_context(FileLock(work / "lock", blocking=False))
+        try:
+            _clean_up(work, folder)
+            yield
+        finally:
+            _clean_up(work, folder)
+            shutil.rmtree(work, ignore_errors=True)
+
+
+def _remove_empty(folders: list[Path]) -> None:
+    with suppress(OSError):
+        for folder in folders:
+            folder.rmdir()
+
+
+def _swap(work: Path, marker: Path, obsolete: list[str], *, overwrite: bool) -> None:
+    """Move the old files aside and the new ones in. `marker` goes out first and comes in last."""
+    folder = marker.parent
+    new = sorted(files_in(work / "new"), key=lambda name: name == marker.name)
+    names = dict.fromkeys([marker.name, *obsolete, *new])
+    old = [name for name in names if (folder / name).is_file()]
     if old and not overwrite:
         raise InputError("It exists already.", _REMEDY, folder / old[0])
-    (work / "draft").write_text(json.dumps(new), encoding="utf-8")
+    (work / "draft").write_text(json.dumps([old, new]), encoding="utf-8")
     (work / "draft").rename(work / _JOURNAL)
     _move(old, folder, work / "old")
     _move(new, work / "new", folder)
@@ -137,12 +157,11 @@ def _swap(work: Path, folder: Path, *, overwrite: bool) -> None:
 def _clean_up(work: Path, folder: Path) -> None:
     """Undo a swap that did not finish, and delete what is no part of the result."""
     if (work / _JOURNAL).exists():
-        new = json.loads((work / _JOURNAL).read_bytes())
-        moved = [name for name in reversed(new) if not (work / "new" / name).exists()]
-        _move([name for name in moved if (folder / name).exists()], folder, work / "new")
-        _move(
-            sorted(files_in(work / "old"), key=lambda name: name == MANIFEST), work / "old", folder
-        )
+        old, new = json.loads((work / _JOURNAL).read_bytes())
+        arrived = [name for name in reversed(new) if not (work / "new" / name).exists()]
+        _move([name for name in arrived if (folder / name).exists()], folder, work / "new")
+        aside = [name for name in reversed(old) if (work / "old" / name).exists()]
+        _move(aside, work / "old", folder)
         (work / _JOURNAL).unlink()
     for name in ("new", "old"):
         shutil.rmtree(work / name, ignore_errors=True)
