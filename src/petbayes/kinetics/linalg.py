@@ -13,15 +13,6 @@ LEAST_PIVOT = 1e-14
 
 
 @inlined
-def dot(first: Floats, second: Floats, size: int) -> float:
-    """Σ firstᵢ·secondᵢ over the leading `size` entries."""
-    total = 0.0
-    for i in range(size):
-        total += first[i] * second[i]
-    return total
-
-
-@inlined
 def factor_row(matrix: Floats, row: int) -> None:
     """Extend the factor in the rows above by this row of A."""
     pivot = diagonal = matrix[row, row]

@@ -8,6 +8,7 @@ from petbayes.core.arrays import Floats, Ints
 from petbayes.core.jit import kernel
 
 _GRID_SIZES = {1: 32, 2: 18, 3: 12}  # rates searched, by the number of exponentials
+_LANES = 512  # curves per pass, over which the loops vectorise
 _ZONES = 6  # ranges of the slowest rate, each of which offers a start
 _GRID_LOSS = 3e-4  # the share of a curve's energy that the grid's coarseness may leave unexplained
 
@@ -31,9 +32,8 @@ class RateGrid:
         pairs = kept[:, :, None] * kept[:, None, :]
         ridge = 1e-12 * np.diag(gram)[candidates] + (1 - kept) + np.finfo(float).tiny
         grams = gram[candidates[:, :, None], candidates[:, None, :]] * pairs
-        inverses = np.linalg.inv(grams + ridge[:, :, None] * np.eye(kept.shape[1])) * pairs
-        self.candidates = candidates.T.astype(np.uint64, order="C")
-        self.inverses = inverses.transpose(1, 2, 0).copy()
+        self.inverses = np.linalg.inv(grams + ridge[:, :, None] * np.eye(kept.shape[1])) * pairs
+        self.candidates = candidates
 
     def _list_candidates(self) -> tuple[Ints, Floats]:
         """(starts, columns) each start's columns, slowest first, and 1 for those that it keeps.
@@ -55,12 +55,13 @@ class RateGrid:
 
     def search(self, weighted: Floats) -> tuple[Floats, Floats]:
         """(n, zones, count) rows to start from, and the least misfit that each may lead to."""
-        shape = (len(weighted), 1 if self.count == 1 else _ZONES)
-        starts, misfits = np.empty(shape, np.int64), np.empty(shape)
-        products = weighted @ self.columns.T
+        shape = (1 if self.count == 1 else _ZONES, len(weighted))
+        starts, misfits = np.zeros(shape, np.int64), np.full(shape, np.inf)
+        products = self.columns @ weighted.T
         _best_starts(products, self.candidates, self.inverses, self.signed, starts, misfits)
-        misfits += (1 - _GRID_LOSS) * np.einsum("ij,ij->i", weighted, weighted)[:, None]
-        return self.rows[self.candidates[: self.count].T].astype(float)[starts], misfits
+        misfits += (1 - _GRID_LOSS) * np.einsum("ij,ij->i", weighted, weighted)
+        rows = self.rows[self.candidates[:, : self.count]].astype(float)
+        return rows.take(starts.T, axis=0), misfits.T.copy()
 
 
 def _spaced_by_shape(curves: Floats, size: int) -> Ints:
@@ -80,26 +81,26 @@ def _best_starts(
     starts: Ints,
     misfits: Floats,
 ) -> None:
-    """The best candidate in each zone of the list, and minus the energy that it explains."""
-    linear, total = candidates.shape
-    zones = starts.shape[1]
-    gathered, amplitude, misfit = np.empty((linear, total)), np.empty(total), np.empty(total)
+    """Per zone of the list and per curve: the best candidate, and minus the energy it explains."""
+    total, linear = candidates.shape
+    amplitude, misfit = np.zeros(_LANES), np.zeros(_LANES)
     least = -np.inf if signed else 0.0
-    for curve in range(len(products)):
-        for a in range(linear):
-            for c in range(total):
-                gathered[a, c] = products[curve, candidates[a, c]]
-                misfit[c] = amplitude[c] = 0.0
-        for a in range(linear):
-            for b in range(linear):
-                for c in range(total):
-                    amplitude[c] += inverses[a, b, c] * gathered[b, c]
-            for c in range(total):
-                misfit[c] -= amplitude[c] * gathered[a, c] if amplitude[c] >= least else -np.inf
-                amplitude[c] = 0.0
-        for zone in range(zones):
-            best, lowest = 0, np.inf
-            for c in range(zone * total // zones, (zone + 1) * total // zones):
-                if misfit[c] < lowest:
-                    best, lowest = c, misfit[c]
-            starts[curve, zone], misfits[curve, zone] = best, lowest
+    for first in range(0, products.shape[1], _LANES):
+        lanes = min(_LANES, products.shape[1] - first)
+        for c in range(total):
+            for a in range(linear):
+                if inverses[c, a, a] == 0:
+                    continue
+                for b in range(linear):
+                    entry, column = inverses[c, a, b], products[candidates[c, b], first:]
+                    for v in range(lanes):
+                        amplitude[v] += entry * column[v]
+                column = products[candidates[c, a], first:]
+                for v in range(lanes):
+                    misfit[v] -= amplitude[v] * column[v] if amplitude[v] >= least else -np.inf
+                    amplitude[v] = 0.0
+            zone = c * len(starts) // total
+            best, lowest = starts[zone, first:], misfits[zone, first:]
+            for v in range(lanes):
+                best[v] = c if misfit[v] < lowest[v] else best[v]
+                lowest[v], misfit[v] = min(lowest[v], misfit[v]), 0.0
