@@ -1,18 +1,21 @@
-"""Vectors of float32 that kernels keep in registers.
+"""Vectors of float32 that kernels keep in registers, and that take part in arithmetic like numbers.
 
-Numba vectorises a loop over an array, but will not hold a running sum of many lanes in registers
-across an outer loop. These intrinsics emit LLVM's vector type, which it lowers to whatever the
-processor has. They work only inside kernels, on one-dimensional contiguous arrays, and check no
-bounds.
+Numba vectorises a loop over an array, but neither a short one nor a running sum of many lanes.
+These intrinsics emit LLVM's vector type, which it lowers to whatever the processor has. They work
+only inside kernels, on contiguous arrays, and check no bounds.
 """
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, register_model
-from numpy.typing import NDArray
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from petbayes.core.arrays import Singles
 
 LANES = 16
 """Floats in a cache line, and in the widest register."""
@@ -20,26 +23,40 @@ LANES = 16
 NARROW, WIDE = (0,), (0, 0, 0, 0)
 """Widths for `zeros`: `LANES` floats per item. A tuple's length is known when compiling."""
 
-_CONTRACT = ("contract",)
+_FLAGS = ("nsz", "arcp", "contract")
 
 
-class _Vector(types.Type):  # type: ignore[misc]
+class Vector(types.Type):  # type: ignore[misc]
+    """The Numba type of `lanes` floats."""
+
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         super().__init__(f"float32x{lanes}")
 
 
-@register_model(_Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, vector: _Vector) -> None:
+@register_model(Vector)  # type: ignore[untyped-decorator]
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
         super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
 
 
-def aligned_zeros(size: int) -> NDArray[np.float32]:
+def aligned_zeros(size: int) -> Singles:
     """(size,) zeros that start on a cache line."""
     spare = np.zeros(size + LANES, np.float32)
     start = -spare.ctypes.data // spare.itemsize % LANES
     return spare[start : start + size]
+
+
+def convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+    """Emit `value` as a float32, or repeated in every lane of `target`."""
+    if source == target:
+        return value
+    value = context.cast(builder, value, source, types.float32)
+    if not isinstance(target, Vector):
+        return value
+    index = ir.IntType(32)
+    first = builder.insert_element(context.get_value_type(target)(ir.Undefined), value, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, target.lanes)(None))
 
 
 def _is_flat(array: Any) -> bool:
@@ -55,13 +72,13 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def zeros(_: Any, width: Any) -> Any:
     """A vector of zeros, `NARROW` or `WIDE`."""
-    vector = _Vector(LANES * len(width))
+    vector = Vector(LANES * len(width))
     return vector(width), lambda context, *_: context.get_value_type(vector)(None)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def load(_: Any, array: Any, index: Any, like: Any) -> Any:
-    """As many floats as `like` holds, from `array[index:]`."""
+def load_at(_: Any, array: Any, index: Any, like: Any) -> Any:
+    """As many floats as `like` holds, from the flat `array[index:]`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments)
@@ -71,8 +88,8 @@ def load(_: Any, array: Any, index: Any, like: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Write `vector` to `array[index:]`."""
+def store_at(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write `vector` to the flat `array[index:]`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
@@ -80,15 +97,47 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return (types.void(array, types.intp, vector), emit) if _is_flat(array) else None
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def multiply_add(_: Any, factor: Any, vector: Any, total: Any) -> Any:
-    """`factor * vector + total`, for a scalar `factor`."""
+def _define(function: Any, count: int, emit: Callable[..., Any]) -> None:
+    """Let `function` take `count` vectors of one width or numbers, at least one a vector."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        scalar, values, addend = arguments
-        index = ir.IntType(32)
-        first = builder.insert_element(values.type(None), scalar, index(0))
-        spread = builder.shuffle_vector(first, first, ir.VectorType(index, vector.lanes)(None))
-        return builder.fadd(builder.fmul(spread, values, flags=_CONTRACT), addend, flags=_CONTRACT)
+    def result(*kinds: Any) -> Any:
+        others = {kind for kind in kinds if not isinstance(kind, types.Number)}
+        return others.pop() if len(others) == 1 and isinstance(min(others), Vector) else None
 
-    return vector(types.float32, vector, vector), emit
+    typer = (lambda a: result(a)) if count == 1 else (lambda a, b: result(a, b))
+    type_callable(function)(lambda _: typer)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = zip(arguments, signature.args, strict=True)
+        vectors = (convert(context, builder, *pair, signature.return_type) for pair in pairs)
+        return emit(builder, *vectors)
+
+    mixed = [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]
+    for kinds in [(Vector,)] if count == 1 else mixed:
+        lower_builtin(function, *kinds)(lower)
+
+
+def _call(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, vector: Any) -> Any:
+        kind = ir.FunctionType(vector.type, [vector.type])
+        symbol = f"llvm.{name}.v{vector.type.count}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), [vector])
+
+    return emit
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    return lambda builder, a, b: getattr(builder, name)(a, b, flags=_FLAGS)
+
+
+for _name, _plain, _in_place in [
+    ("fadd", operator.add, operator.iadd),
+    ("fsub", operator.sub, operator.isub),
+    ("fmul", operator.mul, operator.imul),
+    ("fdiv", operator.truediv, operator.itruediv),
+]:
+    _define(_plain, 2, _arithmetic(_name))
+    _define(_in_place, 2, _arithmetic(_name))
+_define(abs, 1, _call("fabs"))
+_define(np.sqrt, 1, _call("sqrt"))
+_define(max, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from petbayes.core.arrays import Bools, Floats
+from petbayes.core.arrays import Bools, Floats, Singles
 from petbayes.core.errors import InputError, blame
 from petbayes.core.frames import Frames
 from petbayes.core.jit import kernel
@@ -78,7 +78,7 @@ class Histogram:
 
     start: float
     end: float
-    prompts: NDArray[np.float32]
+    prompts: Singles
     fans: Floats
     prompt_count: int
     delayed_count: int
@@ -189,7 +189,7 @@ def _count(
     rings: Indices,
     plane: Indices,
     state: NDArray[np.int64],
-    prompts: NDArray[np.float32],
+    prompts: Singles,
     fans: Floats,
 ) -> int:
     """Count the events until `end` ms. It returns the words used, or ~index of a corrupt one."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from petbayes.core.arrays import Singles
 from petbayes.core.errors import InputError
 from petbayes.core.image import Grid
 from petbayes.core.jit import kernel
@@ -18,7 +19,6 @@ from petbayes.projection.rays import FWHM_PER_SIGMA
 if TYPE_CHECKING:
     from scipy import sparse
 
-Singles = NDArray[np.float32]
 
 _SIGMAS = 3.5
 _LARGEST_FWHM = 50.0

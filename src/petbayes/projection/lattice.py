@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from petbayes.core.arrays import Floats
+from petbayes.core.arrays import Floats, Singles
 from petbayes.core.errors import InputError
 from petbayes.core.image import Grid
 from petbayes.core.scanner import Geometry
@@ -78,7 +78,7 @@ class Lattice:
     grid: Grid
     axes: Alignment
     planes: int
-    overlap: NDArray[np.float32] | None
+    overlap: Singles | None
 
     @classmethod
     def of(cls, grid: Grid, geometry: Geometry) -> "Lattice":
@@ -91,12 +91,12 @@ class Lattice:
             )
         return cls(grid, axes, geometry.scanner.planes, _overlap(axes, geometry))
 
-    def empty(self, depth: int) -> NDArray[np.float32]:
+    def empty(self, depth: int) -> Singles:
         """(x + BORDER, y + BORDER, depth) zeros."""
         x, y = (size + BORDER for size in self.axes.shape[:2])
         return aligned_zeros(x * y * depth).reshape(x, y, depth)
 
-    def pack(self, image: NDArray[Any], depth: int) -> NDArray[np.float32]:
+    def pack(self, image: NDArray[Any], depth: int) -> Singles:
         """(i, j, k, frames) to `empty(depth)`, whose last axis holds (planes, frames)."""
         values = self.axes.view(image)
         if self.overlap is not None:
@@ -105,7 +105,7 @@ class Lattice:
         self._inside(packed, image.shape[3])[...] = values
         return packed
 
-    def unpack(self, packed: NDArray[np.float32], image: NDArray[Any], power: int = 1) -> None:
+    def unpack(self, packed: Singles, image: NDArray[Any], power: int = 1) -> None:
         """The transpose of `pack`, with its weights raised to `power`, written to `image`."""
         values = self._inside(packed, image.shape[3])
         if self.overlap is not None:
@@ -126,16 +126,16 @@ class Lattice:
             shape=packing.shape,
         )
 
-    def _inside(self, packed: NDArray[np.float32], frames: int) -> NDArray[np.float32]:
+    def _inside(self, packed: Singles, frames: int) -> Singles:
         inside = packed[1 : 1 - BORDER, 1 : 1 - BORDER, : self.planes * frames]
         return inside.reshape(*self.axes.shape[:2], self.planes, frames, copy=False)
 
 
-def _resample(values: NDArray[Any], weights: NDArray[np.float32]) -> NDArray[Any]:
+def _resample(values: NDArray[Any], weights: Singles) -> NDArray[Any]:
     return np.moveaxis(np.tensordot(values.astype(np.float32, copy=False), weights, (2, 0)), 3, 2)
 
 
-def _overlap(axes: Alignment, geometry: Geometry) -> NDArray[np.float32] | None:
+def _overlap(axes: Alignment, geometry: Geometry) -> Singles | None:
     scanner, count = geometry.scanner, axes.shape[2]
     if scanner.rings == count == 1:  # a slice is the slice, however thick and wherever it lies
         return None

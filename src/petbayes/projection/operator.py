@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 
+from petbayes.core.arrays import Singles
 from petbayes.core.image import Grid
 from petbayes.core.scanner import Geometry
 
@@ -31,13 +31,13 @@ class Operator(Protocol):
     def shape(self) -> tuple[int, int, int, int]:
         """(views, bins, TOF bins, planes) of what `forward` returns."""
 
-    def forward(self, image: NDArray[Any]) -> NDArray[np.float32]:
+    def forward(self, image: NDArray[Any]) -> Singles:
         """A·x."""
 
-    def adjoint(self, sinogram: NDArray[Any]) -> NDArray[np.float32]:
+    def adjoint(self, sinogram: NDArray[Any]) -> Singles:
         """Aᵀ·y."""
 
-    def diagonal(self, weights: NDArray[Any]) -> NDArray[np.float32]:
+    def diagonal(self, weights: NDArray[Any]) -> Singles:
         """The diagonal of Aᵀ·diag(weights)·A, closely enough to precondition with."""
 
     def subset(self, index: int, count: int) -> "Operator":

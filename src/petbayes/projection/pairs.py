@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from petbayes.core.arrays import Bools, Floats
+from petbayes.core.arrays import Bools, Floats, Singles
 from petbayes.core.errors import InputError
 from petbayes.core.jit import kernel
 from petbayes.core.scanner import Geometry
@@ -58,7 +58,7 @@ class Pairs:
         rings = np.stack([lower, lower + difference], axis=1)
         return cls(geometry, *(a.astype(np.int32) for a in (detectors % count, rings, plane)))
 
-    def products(self, crystals: Floats) -> NDArray[np.float32]:
+    def products(self, crystals: Floats) -> Singles:
         """The sinogram that sums `crystals` (detectors, rings), multiplied in pairs."""
         geometry, used = self.geometry, self.plane >= 0
         out = np.zeros(geometry.shape, np.float32)
@@ -125,9 +125,7 @@ def _check_within(geometry: Geometry, recorded: Geometry) -> None:
 
 
 @kernel
-def _add_products(
-    crystals: Floats, ends: Indices, table: NDArray[np.uint32], out: NDArray[np.float32]
-) -> None:
+def _add_products(crystals: Floats, ends: Indices, table: NDArray[np.uint32], out: Singles) -> None:
     for view in range(ends.shape[0]):
         for bin_ in range(ends.shape[1]):
             one, other, line = (

@@ -1,6 +1,7 @@
 """Line integrals through an image, for any cylindrical scanner."""
 
 import math
+from collections.abc import Callable
 from copy import copy
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -8,20 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from petbayes.core.errors import InputError
+from petbayes.core.arrays import Singles
 from petbayes.core.image import Grid
 from petbayes.core.scanner import Geometry
-from petbayes.core.simd import LANES, NARROW, WIDE, aligned_zeros
+from petbayes.core.simd import LANES, NARROW, WIDE
 from petbayes.core.threads import blocks, map_threads, thread_count
-from petbayes.projection import kernels
+from petbayes.projection import slice_kernels, volume_kernels
 from petbayes.projection.lattice import Lattice
 from petbayes.projection.rays import tabulate_rays, tabulate_views
 
 if TYPE_CHECKING:
     from scipy import sparse
-
-MAX_ENTRIES = 400_000_000
-"""The most entries of a stored matrix: 3.2 GB, and twice that while it is built."""
 
 _WORK_PER_THREAD = 200_000  # steps of rays: with fewer, waking a thread costs more than it saves
 
@@ -64,11 +62,12 @@ class Projector:
             geometry.angles, self._lattice.axes, 1 / (self.scale * self.rays)
         )
         planes = geometry.scanner.planes
-        self._is_2d = planes == 1 and not geometry.tof_mashing
-        self._width = WIDE if planes > 2 * LANES else NARROW
-        self._depth = _round_up(planes, LANES * len(self._width))
+        self._is_slice = planes == 1 and not geometry.tof_mashing
+        width = WIDE if planes > 2 * LANES else NARROW
         overshoot = (np.abs(self._rays.rise) - self._rays.first_z).max()
-        self._margin = _round_up(max(overshoot, 0) + 3, LANES)
+        self._layout = volume_kernels.Layout(
+            _round_up(planes, LANES * len(width)), _round_up(max(overshoot, 0) + 3, LANES), width
+        )
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -81,109 +80,114 @@ class Projector:
         part._views = self._views[index::count].copy()
         return part
 
-    def forward(self, image: NDArray[Any]) -> NDArray[np.float32]:
+    def forward(self, image: NDArray[Any]) -> Singles:
         """(i, j, k[, frames]) to (views, bins, TOF bins, planes[, frames])."""
         frames = _with_frames(image, self.grid.shape)
-        parts = map_threads(
-            lambda group: self._forward(frames[..., group]), self._groups(frames.shape[-1])
-        )
+        project = self._forward_slice if self._is_slice else self._forward_volume
+        parts = map_threads(lambda group: project(frames[..., group]), self._groups(frames))
         joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
         return np.ascontiguousarray(joined).reshape(self.shape + image.shape[3:])
 
-    def adjoint(self, sinogram: NDArray[Any]) -> NDArray[np.float32]:
+    def adjoint(self, sinogram: NDArray[Any]) -> Singles:
         """(views, bins, TOF bins, planes[, frames]) to (i, j, k[, frames])."""
         return self._back(sinogram, squared=False)
 
-    def diagonal(self, weights: NDArray[Any]) -> NDArray[np.float32]:
+    def diagonal(self, weights: NDArray[Any]) -> Singles:
         """(A∘A)ᵀ·weights. It leaves out the products of two rays of a bin, or of two planes."""
         return self._back(weights, squared=True)
 
     def matrix(self) -> "sparse.csr_array":
         """(bins, voxels) A in float32, between arrays flattened in C order."""
-        from scipy import sparse
+        from petbayes.projection.entries import system_matrix
 
-        packing = self._lattice.matrix()
-        ends = np.zeros(math.prod(self.shape) + 1, np.int64)
-        arguments = (self._lattice.planes, self._views, self._rays, ends)
-        kernels.list_entries(*arguments, np.empty(0, np.int32), np.empty(0, np.float32))
-        if ends[-1] > MAX_ENTRIES:
-            raise InputError(
-                f"The system matrix would hold {ends[-1]:,} entries, and {MAX_ENTRIES:,} is the "
-                "most.",
-                "Choose a method that stores no matrix, or a coarser grid.",
-            )
-        indices, values = np.empty(ends[-1], np.int32), np.empty(ends[-1], np.float32)
-        kernels.list_entries(*arguments, indices, values)
-        shape = (len(ends) - 1, packing.shape[0])
-        matrix = sparse.csr_array((values, indices, ends.astype(np.int32)), shape=shape) @ packing
-        matrix.sort_indices()
-        return matrix
+        return system_matrix(self._lattice, self._views, self._rays)
 
-    def _groups(self, frames: int) -> list[slice]:
-        """The frames that one pass serves."""
-        return blocks(frames, LANES if self._is_2d else 1)
+    def _groups(self, frames: NDArray[Any]) -> list[slice]:
+        """The frames that each pass serves."""
+        return blocks(frames.shape[-1], LANES if self._is_slice else 1)
 
-    def _threads(self) -> int:
+    def _parts(self, total: int) -> list[slice]:
+        """`range(total)` cut up for threads. Halves are equal work; more threads need spares."""
         views, bins, tof_bins, _ = self.shape
         steps = views * bins * self.rays * max(self._lattice.axes.shape[:2])
-        work = steps * tof_bins * len(self.geometry.segments) * self._depth // LANES
-        return max(1, min(thread_count(), work // _WORK_PER_THREAD))
+        work = steps * tof_bins * len(self.geometry.segments) * self._layout.depth // LANES
+        threads = max(1, min(thread_count(), work // _WORK_PER_THREAD))
+        count = min(total, threads if threads <= 2 else 2 * threads)
+        return [slice(*ends) for ends in pairwise(total * n // count for n in range(count + 1))]
 
-    def _forward(self, frames: NDArray[Any]) -> NDArray[np.float32]:
-        image = self._lattice.pack(frames, self._depth).ravel()
-        out = np.zeros((*self.shape, LANES if self._is_2d else 1), np.float32)
+    def _on_slabs(self, function: Callable[[tuple[int, int, int]], None]) -> None:
+        """Call `function` with (axis, first step, end), for all the steps along x, then along y."""
+        for axis in (0, 1):
+            parts = self._parts(self._lattice.axes.shape[axis])
+            map_threads(function, [(axis, steps.start, steps.stop) for steps in parts])
+
+    def _forward_slice(self, frames: NDArray[Any]) -> Singles:
+        lanes = _lanes(frames)
+        image = self._lattice.pack(frames, math.prod(lanes)).reshape(-1, *lanes)
+        out = np.empty(self.shape + lanes, np.float32)
+        map_threads(
+            lambda views: slice_kernels.forward(
+                image, self._views[views], self._rays, out[views].reshape(-1, *lanes)
+            ),
+            self._parts(len(out)),
+        )
+        return out.reshape(*self.shape, -1)[..., : frames.shape[-1]]
+
+    def _forward_volume(self, frame: NDArray[Any]) -> Singles:
+        layout = self._layout
+        image = self._lattice.pack(frame, layout.depth).ravel()
+        out = np.zeros(self.shape, np.float32)
 
         def project(views: slice) -> None:
-            if self._is_2d:
-                kernels.forward_2d(image, self._views[views], self._rays, out[views].ravel())
-                return
-            columns = aligned_zeros((kernels.CHUNK + 2) * (self._depth + self._margin))
-            layout = self._depth, self._margin, self._width
-            lines = out[views].reshape(-1, *self.shape[1:])
-            kernels.forward_3d(image, *layout, self._views[views], self._rays, columns, lines)
+            room = layout.forward_room(self._rays)
+            volume_kernels.forward(image, layout, self._views[views], self._rays, room, out[views])
 
-        map_threads(project, _parts(self.shape[0], self._threads()))
-        return out[..., : frames.shape[-1]]
+        map_threads(project, self._parts(len(out)))
+        return out[..., None]
 
-    def _back(self, sinogram: NDArray[Any], *, squared: bool) -> NDArray[np.float32]:
+    def _back(self, sinogram: NDArray[Any], *, squared: bool) -> Singles:
         frames = _with_frames(sinogram, self.shape)
         image = np.empty((*self.grid.shape, frames.shape[-1]), np.float32)
-        map_threads(
-            lambda group: self._back_group(frames[..., group], squared, image[..., group]),
-            self._groups(frames.shape[-1]),
-        )
+        project = self._back_slice if self._is_slice else self._back_volume
+
+        def fill(group: slice) -> None:
+            packed = project(frames[..., group], squared)
+            self._lattice.unpack(packed, image[..., group], 2 if squared else 1)
+
+        map_threads(fill, self._groups(frames))
         return image.reshape(self.grid.shape + sinogram.shape[4:])
 
-    def _back_group(self, frames: NDArray[Any], squared: bool, image: NDArray[Any]) -> None:
-        packed = self._lattice.empty(self._depth)
-        if self._is_2d and frames.shape[-1] < LANES:
-            lines = np.zeros((*self.shape, LANES), np.float32)
-            lines[..., : frames.shape[-1]] = frames
-        else:
-            lines = np.require(frames, np.float32, ["C", "W"])
+    def _back_slice(self, frames: NDArray[Any], squared: bool) -> Singles:
+        lanes = _lanes(frames)
+        packed = self._lattice.empty(math.prod(lanes))
+        lines = np.zeros((*self.shape, math.prod(lanes)), np.float32)
+        lines[..., : frames.shape[-1]] = frames
+        flat, image = lines.reshape(-1, *lanes), packed.reshape(-1, *lanes)
+        self._on_slabs(
+            lambda slab: slice_kernels.back(flat, self._views, self._rays, slab, squared, image)
+        )
+        return packed
+
+    def _back_volume(self, frame: NDArray[Any], squared: bool) -> Singles:
+        packed = self._lattice.empty(self._layout.depth)
+        lines = np.require(frame[..., 0], np.float32, ["C", "W"])
+        tables = self._layout, self._views, self._rays
 
         def project(slab: tuple[int, int, int]) -> None:
-            rest = self._views, self._rays, slab, squared, packed.ravel()
-            if self._is_2d:
-                kernels.back_2d(lines.ravel(), *rest)
-            else:
-                layout = self._depth, self._margin, self._width
-                kernels.back_3d(lines.reshape(self.shape), *layout, *rest)
+            room = self._layout.back_room(self._rays)
+            volume_kernels.back(lines, *tables, slab, squared, room, packed.ravel())
 
-        for axis in (0, 1):
-            slabs = _parts(self._lattice.axes.shape[axis], self._threads())
-            map_threads(project, [(axis, steps.start, steps.stop) for steps in slabs])
-        self._lattice.unpack(packed, image, 2 if squared else 1)
+        self._on_slabs(project)
+        return packed
+
+
+def _lanes(frames: NDArray[Any]) -> tuple[int, ...]:
+    """The last axis of a slice's arrays in the kernels: none for one frame."""
+    return () if frames.shape[-1] == 1 else (LANES,)
 
 
 def _round_up(size: float, unit: int) -> int:
     return unit * math.ceil(size / unit)
-
-
-def _parts(total: int, threads: int) -> list[slice]:
-    """Slices of `range(total)`. Two halves are equal work; more threads need spare parts."""
-    count = min(total, threads if threads <= 2 else 2 * threads)
-    return [slice(*ends) for ends in pairwise(total * n // count for n in range(count + 1))]
 
 
 def _with_frames(values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:

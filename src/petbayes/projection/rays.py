@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petbayes.core.arrays import Floats
-from petbayes.core.jit import inlined
+from petbayes.core.jit import F, inlined
 from petbayes.core.scanner import MM_PER_PS, Geometry
 from petbayes.projection.lattice import BORDER, Alignment
 
@@ -36,35 +36,34 @@ class Rays(NamedTuple):
 
     Attributes
     ----------
-    distance
-        (bins, rays) s in mm.
+    distance, reach
+        (bins, rays) s in mm, and how far in u each is followed; negative if not at all.
     half_chord
         (bins,) mm from the middle of a line to its detectors.
     secant
         (bins, segments) length along the line per length in the plane.
-    radius
-        mm from the axis beyond which rays are not followed.
     first_z, rise
         (segments,) z at the middle of the first line, and how far it falls by u = half_chord.
     first_plane, planes, z_step
         (segments,) where each lies in the sinogram, and planes from one line to the next.
-    tof_centre
-        (TOF bins,) mm along the line.
+    tof_centre, tof_width
+        (TOF bins,) mm along the line, and from one to the next.
     tof_kernel, tof_reach
         The share of an event that a TOF bin takes, tabulated from its centre to `tof_reach` mm.
         `tof_reach` is 0 without time of flight.
     """
 
     distance: Floats
+    reach: Floats
     half_chord: Floats
     secant: Floats
-    radius: float
     first_z: Floats
     rise: Floats
     first_plane: NDArray[np.int64]
     planes: NDArray[np.int64]
     z_step: NDArray[np.int64]
     tof_centre: Floats
+    tof_width: float
     tof_kernel: Floats
     tof_reach: float
 
@@ -97,11 +96,14 @@ def tabulate_rays(geometry: Geometry, rays: int, radius: float) -> Rays:
     half_chord = np.sqrt(np.maximum(scanner.radius**2 - geometry.distances() ** 2, 1e-6))
     rise = np.array([segment.ring_difference for segment in segments])
     planes, z_step = np.array([(s.planes, s.step) for s in segments], np.int64).T.copy()
+    distance = np.stack([geometry.distances(shift) for shift in shifts], axis=1)
+    # A ray ends at its bin's detectors, so that its z stays within the kernels' margins.
+    squares = np.minimum(radius**2 - distance**2, half_chord[:, None] ** 2)
     return Rays(
-        np.stack([geometry.distances(shift) for shift in shifts], axis=1),
+        distance,
+        np.sign(squares) * np.sqrt(np.abs(squares)),
         half_chord,
         np.hypot(1, rise * scanner.plane_spacing / half_chord[:, None]),
-        float(min(radius, scanner.radius)),
         (scanner.planes - 1 - (planes - 1) * z_step) / 2,
         rise,
         np.cumsum(planes) - planes,
@@ -111,10 +113,10 @@ def tabulate_rays(geometry: Geometry, rays: int, radius: float) -> Rays:
     )
 
 
-def _tabulate_tof(geometry: Geometry) -> tuple[Floats, Floats, float]:
+def _tabulate_tof(geometry: Geometry) -> tuple[Floats, float, Floats, float]:
     """A Gaussian, integrated over a bin."""
     if not geometry.tof_mashing:
-        return np.zeros(1), np.zeros(1), 0.0
+        return np.zeros(1), 0.0, np.zeros(1), 0.0
     width = geometry.tof_mashing * geometry.scanner.tof_bin_time * MM_PER_PS
     sigma = geometry.scanner.tof_resolution * MM_PER_PS / FWHM_PER_SIGMA
     reach = width / 2 + _TOF_SIGMAS * sigma
@@ -124,7 +126,16 @@ def _tabulate_tof(geometry: Geometry) -> tuple[Floats, Floats, float]:
         for offset in np.linspace(0, reach, _TOF_SAMPLES + 1)[:-1]
     ]
     centres = (np.arange(geometry.tof_bins) - (geometry.tof_bins - 1) / 2) * width
-    return centres, np.array([*shares, 0.0, 0.0]), reach
+    return centres, float(width), np.array([*shares, 0.0, 0.0]), reach
+
+
+def uncounted(function: F) -> F:
+    """Have a kernel that allocates nothing count no references to its arrays.
+
+    Numba would count those of `Rays` at every call of a helper, and threads would contend for them.
+    """
+    getattr(function, "targetoptions", {})["_nrt"] = False
+    return function
 
 
 @inlined
@@ -139,12 +150,11 @@ def within(
 
 
 @inlined
-def trace(view: np.void, distance: float, radius: float) -> tuple[int, int, float, float]:
+def trace(view: np.void, distance: float, reach: float) -> tuple[int, int, float, float]:
     """The ray's first step and the end of its steps in the image, and its u and p at step 0."""
     u, p = view["u0"] + view["u_s"] * distance, view["p0"] + view["p_s"] * distance
-    if abs(distance) >= radius:
+    if reach < 0:
         return 0, 0, u, p
-    reach = math.sqrt(radius**2 - distance**2)
     first, end = within(p, view["p_k"], 0.0, view["row"] + 1.0, 0, view["steps"])
     first, end = within(u, view["u_k"], -reach, reach, first, end)
     return first, end, u, p
@@ -165,6 +175,7 @@ def crossing(view: np.void, p: float, step: int) -> tuple[int, np.float32, np.fl
     return (step + 1) * view["step_stride"] + lower * view["row_stride"], near, far
 
 
+@uncounted
 @inlined
 def tof_share(kernel: Floats, reach: float, offset: float) -> np.float32:
     """The share of an event that a TOF bin takes, `offset` mm from its centre."""

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 from numpy.typing import NDArray
 
+from petbayes.core.arrays import Singles
 from petbayes.core.errors import InputError
 from petbayes.core.image import Grid, Image
 from petbayes.core.scanner import Geometry
@@ -72,7 +73,7 @@ def along_scanner(image: Image, geometry: Geometry) -> Image:
     return Image(stacked.reshape(target.shape + image.values.shape[3:]), target)
 
 
-def attenuation_factors(mu_map: Image, geometry: Geometry) -> NDArray[np.float32]:
+def attenuation_factors(mu_map: Image, geometry: Geometry) -> Singles:
     """(views, bins, 1, planes) exp(−∫μ), for a map in 1/cm on any grid.
 
     A pair of photons crosses the whole line wherever it starts, so time of flight plays no part.

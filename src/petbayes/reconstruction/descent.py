@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from petbayes.core.arrays import Floats
-from petbayes.reconstruction.likelihood import CountModel, Singles
+from petbayes.core.arrays import Floats, Singles
+from petbayes.reconstruction.likelihood import CountModel
 
 Preconditioner = Callable[[Floats], Floats]
 

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from petbayes.core.arrays import Singles
 from petbayes.core.errors import InputError
 from petbayes.core.progress import task
-from petbayes.reconstruction.likelihood import CountModel, Singles
+from petbayes.reconstruction.likelihood import CountModel
 
 _SMALLEST = 1e-20  # of the starting level: denormal numbers would slow every projection
 

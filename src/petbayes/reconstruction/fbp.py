@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from petbayes.core.arrays import Floats
+from petbayes.core.arrays import Floats, Singles
 from petbayes.core.errors import InputError
 from petbayes.core.jit import kernel
 from petbayes.core.scanner import Geometry, Segment
 from petbayes.core.threads import map_threads, thread_count
 from petbayes.projection.projector import Projector
 from petbayes.projection.rays import tabulate_rays
-from petbayes.reconstruction.likelihood import CountModel, Singles
+from petbayes.reconstruction.likelihood import CountModel
 
 _LOW_FREQUENCIES = 2
 """Up to this harmonic in s and in φ, rebinning's relation fails, and only direct lines count."""

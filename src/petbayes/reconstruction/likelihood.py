@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from petbayes.core.arrays import Bools
+from petbayes.core.arrays import Bools, Singles
 from petbayes.core.errors import InputError
 from petbayes.core.jit import inlined, kernel
 from petbayes.core.sinogram import Views
 from petbayes.core.threads import blocks, map_threads
 from petbayes.projection.operator import Operator
-
-Singles = NDArray[np.float32]
 
 FLOOR = 1e-12
 """Counts added to every mean, so that a count which no voxel can explain is merely a constant."""

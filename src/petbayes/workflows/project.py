@@ -1,6 +1,5 @@
 """An image to the sinogram of its line integrals."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from petbayes.core.image import Image
 from petbayes.core.scanner import PRESETS, Geometry
 from petbayes.core.sinogram import Sinogram
 from petbayes.core.threads import using_threads
+from petbayes.io.folder import staged_beside
 from petbayes.io.images import ImageSource, open_image
 from petbayes.io.interfile import read_geometry, write_sinogram
 from petbayes.io.tables import source_name
@@ -57,7 +57,8 @@ def project(
         check_memory(geometry, source.grid, source.values[0, 0, 0].size, sinograms=2, images=4)
         sinogram = Sinogram(_integrals(source, geometry, psf, scale), geometry)
     if header is not None:
-        _write_whole(header, sinogram)
+        with staged_beside(header, overwrite=overwrite) as folder:
+            write_sinogram(folder / header.name, sinogram)
     return sinogram
 
 
@@ -88,18 +89,3 @@ def _free_header(out: Path, *, overwrite: bool) -> Path:
                 "It exists already.", "Choose another name, or pass --overwrite.", path
             )
     return header
-
-
-def _write_whole(header: Path, sinogram: Sinogram) -> None:
-    """Write aside, then move the data into place, and the header last."""
-    with blame(header):
-        try:
-            header.parent.mkdir(parents=True, exist_ok=True)
-        except FileExistsError:
-            raise InputError("This is a file.", "Give a folder.", header.parent) from None
-        with tempfile.TemporaryDirectory(prefix=".petbayes-partial-", dir=header.parent) as folder:
-            staged = Path(folder, header.name)
-            write_sinogram(staged, sinogram)
-            header.unlink(missing_ok=True)
-            staged.with_suffix(".s").replace(header.with_suffix(".s"))
-            staged.replace(header)

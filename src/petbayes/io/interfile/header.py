@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from petbayes.core.arrays import Singles
 from petbayes.core.errors import InputError, blame
 from petbayes.core.frames import Frames
 
@@ -173,7 +174,7 @@ class Header:
         raw = np.memmap(self.data_file, np.uint8, "r")
         return [np.asarray(raw[offset : offset + length]).view(dtype) for offset in offsets]
 
-    def scales(self, frame: int, count: int = 1) -> NDArray[np.float32]:
+    def scales(self, frame: int, count: int = 1) -> Singles:
         """(1,) or (count,) what the stored numbers of `frame`, from 0, are multiplied by."""
         key = f"image scaling factor [{frame + 1}]"
         scales = self.numbers(key) if key in self else [1.0]

@@ -1,0 +1,81 @@
+"""The posterior bootstrap beside full MCMC on 8 rings, and against the truth on an HR+.
+
+python -m benchmarks.scanners.posterior [rings] [hr+]
+"""
+
+import resource
+import sys
+import time
+
+import numpy as np
+
+import petbayes
+from benchmarks.scanners import brain
+from benchmarks.scanners.agreement import cores, span_one_scan
+from petbayes.core.image import Image
+from petbayes.io.interfile import read_image
+from petbayes.spatial.fractions import tissue_fractions
+from petbayes.spatial.resample import resample
+
+
+def timed(**arguments):
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = petbayes.recon(**arguments)
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    print(f"{result.record.settings['method']}: {wall:.0f} s, {cpu:.0f} s of CPU.", flush=True)
+    for warning in result.record.warnings:
+        print(f"Warning: {warning}")
+    return result
+
+
+def rings():
+    """The regions are the phantom's uniform parts, each cut into quadrants and two halves in z."""
+    scan = span_one_scan()
+    phantom = read_image(scan["like"])
+    i, j, k = np.indices(phantom.grid.shape) >= np.reshape(phantom.grid.shape, (3, 1, 1, 1)) // 2
+    regions = np.zeros(phantom.grid.shape, np.int32)
+    for number, (_, core) in enumerate(cores(phantom), 1):
+        regions[core] = (10 * number + 4 * i + 2 * j + k)[core]
+    results = [
+        timed(**scan, regions=Image(regions, phantom.grid), method=method)
+        for method in ("bootstrap", "mcmc")
+    ]
+    drawn, sampled = (result.to_dataframe("regions") for result in results)
+    print("\n| Region | MCMC mean | Bootstrap mean | MCMC SD | Bootstrap SD / MCMC SD |")
+    print("|---|---|---|---|---|")
+    for ours, full in zip(drawn.itertuples(), sampled.itertuples(), strict=True):
+        cells = f"{full.mean:.4f} | {ours.mean:.4f} | {full.sd:.4f} | {ours.sd / full.sd:.2f}"
+        print(f"| {full.region} | {cells} |")
+    inside = phantom.values > 0.5
+    ratios = results[0]["activity_sd"][inside] / results[1]["activity_sd"][inside]
+    print(f"\nThe voxels' median ratio of SDs is {np.median(ratios):.2f}.")
+
+
+def hr_plus():
+    scan = brain.simulate()
+    regions, grid = scan.regions(), scan.counts["like"].grid
+    result = timed(**scan.counts, labels=scan.labels, regions=regions)
+    truth = resample(scan.activity, grid).values
+    table = result.to_dataframe("regions")
+    means = tissue_fractions(regions, grid).averaging() @ truth.ravel()
+    covered = (table["lo"] <= means) & (means <= table["hi"])
+    errors = (table["mean"] - means) / table["sd"]
+    inside = resample(Image(scan.labels.values > 1, scan.labels.grid), grid).values > 0.5
+    voxels = (result["activity_lo"] <= truth) & (truth <= result["activity_hi"])
+    figures = {
+        "Regions": len(table),
+        "Regional coverage": f"{covered.mean():.3f}",
+        "RMS regional error, in SDs": f"{np.mean(errors**2) ** 0.5:.2f}",
+        "Median regional SD": f"{np.median(table['sd'] / means):.2%}",
+        "Voxels' coverage": f"{voxels[inside].mean():.3f}",
+        "Peak memory, GB": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f}",
+    } | {f"{stage}, s": round(took) for stage, took in result.record.timings.items()}
+    print("\n| Quantity | Value |\n|---|---|")
+    for name, value in figures.items():
+        print(f"| {name} | {value} |")
+
+
+if __name__ == "__main__":
+    cases = {"rings": rings, "hr+": hr_plus}
+    for name in sys.argv[1:] or cases:
+        cases[name]()
