@@ -71,3 +71,8 @@ def kernel(function: F) -> F:
 def inlined(function: F) -> F:
     """A small helper of kernels, which LLVM copies into each caller."""
     return _compile(function, forceinline=True)
+
+
+def borrowing(function: F) -> F:
+    """An `inlined` helper that counts no references to arrays, so it may make and return none."""
+    return _compile(function, forceinline=True, _nrt=False)
