@@ -103,15 +103,14 @@ def sample_posterior(
     if resume is not None:
         run.restore(resume)
     limit, saved_at = most_draws or chains.most_draws, time.monotonic()
+    pause = _CHECKPOINT_SECONDS * max(1, prior.size / 10_000)  # a large state takes long to write
     with task("Sampling", None) as advance:
         while not run.is_over(limit):
             run.advance(np.random.default_rng([seed, 1, run.iteration]))
             advance(1)
-            if checkpoint and time.monotonic() > saved_at + _CHECKPOINT_SECONDS:
-                began = time.monotonic()
+            if checkpoint and time.monotonic() > saved_at + pause:
                 checkpoint(run.save())
-                # Wait longer after a slow write, so that writing stays a small share.
-                saved_at = time.monotonic() + 20 * (time.monotonic() - began)
+                saved_at = time.monotonic()
     return _summarise(run, model, regions, np.random.default_rng([seed, 2]))
 
 

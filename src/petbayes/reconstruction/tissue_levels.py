@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage, sparse
 
 from petbayes.core.arrays import Bools, Floats
+from petbayes.core.errors import InputError
 from petbayes.core.image import Grid
 from petbayes.projection.rays import FWHM_PER_SIGMA
 from petbayes.reconstruction.evidence import Pilot, conjugate_gradients
@@ -37,6 +38,8 @@ class Tissues:
         (K,) mean activities.
     cold
         (K,) those whose activity is next to nothing, or cannot be told from nothing.
+    excess
+        (voxels,) what the pilot image has beyond these levels, where no label says what to expect.
     blur
         The FWHM in mm by which the fractions were blurred to match the counts.
     """
@@ -46,6 +49,7 @@ class Tissues:
     levels: Floats
     cold: Bools
     grid: Grid
+    excess: Floats
     blur: float = 0.0
 
     @property
@@ -75,7 +79,11 @@ class Tissues:
     def refitted(self, pilot: Pilot) -> "Tissues":
         """With the levels that fit the counts best."""
         fitted = _least_squares(self.fractions, pilot)
-        return replace(self, levels=np.maximum(fitted, 1e-6 * pilot.mean_activity()))
+        levels = np.maximum(fitted, 1e-6 * pilot.mean_activity())
+        image = (self.fractions @ levels).reshape(self.grid.shape).astype(np.float32)
+        excess = np.maximum(pilot.image - ndimage.gaussian_filter(image, 1.5), 0).ravel()
+        outside = self.fractions @ (np.array(self.names) == "outside")
+        return replace(self, levels=levels, excess=excess * outside)
 
 
 def find_tissues(fractions: Fractions, pilot: Pilot, *, contours: bool = False) -> Tissues:
@@ -85,6 +93,12 @@ def find_tissues(fractions: Fractions, pilot: Pilot, *, contours: bool = False) 
     """
     grid, support = fractions.grid, pilot.model.support
     inside = fractions.inside()
+    if not inside[support].any():
+        raise InputError(
+            "None of the labels lies within the scanner's field of view.",
+            "Register them to the PET image.",
+            "--labels",
+        )
     labelled = pilot.image[inside > 0.5] if (inside > 0.5).any() else pilot.image
     typical = min(np.average(pilot.image, weights=pilot.image), 2 * labelled.mean())
     active = (pilot.image > _ACTIVE * typical) & ~grown(inside > 0, grid, _HALO_MM)
@@ -101,7 +115,7 @@ def find_tissues(fractions: Fractions, pilot: Pilot, *, contours: bool = False) 
         matrix = smooth_contours(matrix, grid)
 
     unset = np.zeros(len(names))
-    tissues = Tissues(tuple(names.tolist()), matrix, unset, unset > 0, grid).refitted(pilot)
+    tissues = Tissues(tuple(names.tolist()), matrix, unset, unset > 0, grid, unset).refitted(pilot)
     tissues = _with_blur(tissues, pilot)
     # A compact shape is measured about four times as well as its voxels' own curvature says.
     error = (4 * tissues.fractions.power(2).T @ pilot.curvature.ravel()) ** -0.5

@@ -55,7 +55,7 @@ class TissuePrior(Prior):
     def at_levels(self, tissues: Tissues) -> "TissuePrior":
         """Scaled to the levels of `tissues`, and starting from them."""
         scales = tissues.scales
-        detail = (tissues.fractions @ scales)[self.places]
+        detail = np.maximum(tissues.fractions @ scales, tissues.excess / _DETAIL_SD)[self.places]
         on_border = np.isin(self.names, _BORDERS)[self.group[self.coarse :]]
         detail = np.where(
             on_border, np.maximum(tissues.contrast()[self.places], detail / 10), detail

@@ -60,16 +60,13 @@ class Metric:
         self, hessian: Callable[[Floats], Floats], probes: Floats, steps: int
     ) -> "Metric":
         """With the stiffest directions of `hessian`, from block Lanczos on (n, m) `probes`."""
-        basis = np.linalg.qr(probes)[0]
-        images = np.zeros((len(basis), 0), np.float32)
+        basis = images = np.zeros((len(probes), 0), np.float32)
         for _ in range(steps):
-            latest = np.ascontiguousarray(basis[:, images.shape[1] :])
-            image = self._solve(hessian(self._solve(latest, transposed=True)), transposed=False)
-            images = np.hstack([images, image])
-            for _ in range(2):  # once leaves too much behind in float32
-                image = image - basis @ (basis.T @ image)
-            basis = np.hstack([basis, np.linalg.qr(image)[0]])
-        basis = basis[:, : images.shape[1]]
+            # Householder's QR stays orthogonal even when the probes add nothing new.
+            known = np.hstack([basis, probes])
+            latest = linalg.qr(known, mode="economic")[0][:, basis.shape[1] :].copy()
+            probes = self._solve(hessian(self._solve(latest, transposed=True)), transposed=False)
+            basis, images = np.hstack([basis, latest]), np.hstack([images, probes])
         values, vectors = np.linalg.eigh(basis.T @ images)
         kept = np.flatnonzero(values > 1.5)[-len(values) // 2 :]
         return Metric(self.block, self.diagonal, basis @ vectors[:, kept], values[kept] - 1)

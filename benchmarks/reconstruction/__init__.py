@@ -1,0 +1,1 @@
+"""The priors and samplers on a simulated slice: accuracy, calibration, speed and the paper."""
