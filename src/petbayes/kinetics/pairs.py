@@ -12,13 +12,15 @@ from petbayes.kinetics.model import FASTEST_RATE, SLOWEST_RATE
 TRAPPED_RATE = 7e-5
 """1/s. A component slower than this loses under a third in 90 minutes: its V_T is out of reach."""
 
+PARTLY_TRAPPED, MOSTLY_TRAPPED = 0.25, 0.5
+"""The trapped share from which a whole scan, and one region of a reversible scan, give Ki."""
+
 _STEP = 1.08
 _RATES = np.append(0.0, SLOWEST_RATE * _STEP ** np.arange(-26, 64))
 _DEFAULT = 27  # the place of SLOWEST_RATE
 _EVIDENCE = 8.0  # of m·ln(RSS / best RSS), below which the data accept a floor
 _MODEL_ERROR = 0.002**2  # of a curve's squared norm: inputs are never known better than this
 _MARGIN = 1.2  # between the slowest rate found and the basis's
-_TRAPPED_SHARE = 0.25  # of the last frame: a smaller remainder is metabolites, or an input's error
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +72,15 @@ class Kinetics:
         (frames,) the best fit.
     vb
         Its share of whole blood.
-    trapped
-        Whether much of the tracer stays for longer than the scan can measure.
+    trapped_share
+        The share of the last frame that stays for longer than the scan can measure.
     slowest_rate, slowest_beside_trapping
         1/s. Where a basis should start for this curve, without and with a column of ν = 0.
     """
 
     fitted: Floats
     vb: float
-    trapped: bool
+    trapped_share: float
     slowest_rate: float
     slowest_beside_trapping: float
 
@@ -103,14 +105,13 @@ def describe(drive: Drive, curve: Floats, weights: Floats) -> Kinetics:
     floor = _RATES[min(np.flatnonzero(accepted)[-1], _DEFAULT)]
     last = np.flatnonzero(weights)[-1]
     staying = parts[last, 1:] @ (_RATES[[best, pairs.partner[best]]] < 2 * TRAPPED_RATE)
-    trapped = floor < TRAPPED_RATE and staying > _TRAPPED_SHARE * fitted[last]
-    if trapped or TRAPPED_RATE <= floor < SLOWEST_RATE:
-        slowest = max(floor / _MARGIN, _RATES[1])
-    else:
-        slowest = SLOWEST_RATE
+    share = staying / fitted[last] if floor < TRAPPED_RATE and fitted[last] > 0 else 0.0
+    # A small remainder that never leaves is metabolites, or an error in the input's tail.
+    is_slow = share > MOSTLY_TRAPPED or TRAPPED_RATE <= floor < SLOWEST_RATE
+    slowest = max(floor / _MARGIN, _RATES[1]) if is_slow else SLOWEST_RATE
     beside = np.clip(_RATES[pairs.partner[0]] / 2, SLOWEST_RATE, FASTEST_RATE / 30)
     vb = 0.0 if drive.is_reference else min(pairs.amplitudes[best, 0], 0.9)
-    return Kinetics(fitted, float(vb), bool(trapped), float(slowest), float(beside))
+    return Kinetics(fitted, float(vb), float(share), float(slowest), float(beside))
 
 
 @kernel

@@ -23,7 +23,7 @@ from petbayes.kinetics.drive import Drive
 from petbayes.kinetics.methods import PLASMA, REFERENCE, Method, find_method
 from petbayes.kinetics.model import Model, Survey
 from petbayes.kinetics.options import Options
-from petbayes.kinetics.pairs import Kinetics, describe
+from petbayes.kinetics.pairs import MOSTLY_TRAPPED, PARTLY_TRAPPED, Kinetics, describe
 from petbayes.kinetics.result import Fit, Status, gather
 
 MOST_REGIONS = 2000
@@ -195,9 +195,9 @@ def choose_model(
         means = np.where(usable[:, None], curves, mean)
 
     whole = describe(drive, mean, mean_weights)
-    given = options
+    given, looks_trapped = options, whole.trapped_share > PARTLY_TRAPPED
     if "trapped" in entry.options and options.trapped is None:
-        options = replace(options, trapped=whole.trapped)
+        options = replace(options, trapped=looks_trapped)
     shares = in_brain[in_brain > 0] / in_brain.sum()
     survey = Survey(drive, mean, mean_weights, means[in_brain > 0], shares, sample)
     chosen = model_class.choose(survey, _for_group(entry, drive, options, whole, given))
@@ -210,7 +210,7 @@ def choose_model(
         own = _for_group(entry, drive, options, describe(drive, curve, own_weights), given)
         models.append(model_class(drive, own_weights, own))
     scan = ScanModel(options, tuple(models), groups, means, sizes, delay, tuple(warnings))
-    if whole.trapped and (options.trapped != given.trapped or scan.parameter[:2] != "Ki"):
+    if looks_trapped and (options.trapped != given.trapped or scan.parameter[:2] != "Ki"):
         return replace(scan, warnings=(*warnings, _trapped_warning(scan.parameter)))
     return scan
 
@@ -300,7 +300,9 @@ def _for_group(
     if not drive.is_reference and options.vb is None:
         options = replace(options, usual_vb=kinetics.vb, vb=None if entry.fits_vb else kinetics.vb)
     if "trapped" in entry.options and given.trapped is None and given.slowest_rate is None:
-        options = replace(options, trapped=options.trapped or kinetics.trapped)
+        options = replace(
+            options, trapped=options.trapped or kinetics.trapped_share > MOSTLY_TRAPPED
+        )
     if "slowest_rate" in entry.options and options.slowest_rate is None:
         slowest = kinetics.slowest_beside_trapping if options.trapped else kinetics.slowest_rate
         options = replace(options, slowest_rate=min(60 * slowest, (options.fastest_rate or 1) / 2))

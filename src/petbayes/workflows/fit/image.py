@@ -91,7 +91,7 @@ def fit_image(
     motion = _motion(job, read.coarse, fitting.frames, scan)
     if not maps:
         return tables | motion, {"mean_activity": activity}
-    columns, voxel_tables = fit_voxels(fitting, source, read.voxels, brain)
+    columns, voxel_tables = fit_voxels(fitting, source, read.voxels, scan.grid, brain)
     layout = replace(read.voxels, values=np.empty((0, 0)))
     del read  # the curves go before the maps are laid out, which halves the peak memory
     tables |= {name: table for name, table in voxel_tables.items() if name not in tables}

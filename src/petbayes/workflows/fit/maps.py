@@ -20,16 +20,22 @@ _CLUSTERS_SHOWN = 6
 
 
 def fit_voxels(
-    fitting: Fitting, source: Source, voxels: Voxels, brain: Bools | None
+    fitting: Fitting, source: Source, voxels: Voxels, grid: Grid, brain: Bools | None
 ) -> tuple[dict[str, NDArray[Any]], dict[str, pd.DataFrame]]:
     """The (voxels,) values of each map, and the tables that show how the clusters were fitted."""
     job, curves = fitting.job, voxels.values[:, : len(fitting.frames)]
     model = fitting.choose(source, voxels.values, voxels=True, brain=brain)
+    fit_slab = model.fit
+    if fitting.options.pool:
+        from petbayes.kinetics.pooling import pool
+
+        with job.timed("pool"):
+            fit_slab = pool(model, curves, voxels.mask.T, grid.voxel_size[::-1]).fit  # type: ignore[assignment]
     status = np.empty(len(curves), np.uint8)
     maps = {model.parameter: np.full(len(curves), np.nan, np.float32)}
     with job.timed("fit"), task("Fitting voxels", len(curves)) as advance:
         for slab in blocks(len(curves), model.batch_size * max(2 * thread_count(), 4)):
-            fit = fitting.reportable(model.fit(curves[slab], model.groups[slab], advance=advance))
+            fit = fitting.reportable(fit_slab(curves[slab], model.groups[slab], advance=advance))
             status[slab] = fit.status
             for name, values in columns(fit, others=["sd"]).items():
                 if name not in maps:
