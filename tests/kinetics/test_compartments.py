@@ -124,6 +124,13 @@ def test_nlls_leaves_its_start_for_a_clearly_better_fit():
     assert fit["VT"].value == pytest.approx(7, rel=1e-4)
 
 
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_a_range_of_rates_may_be_as_narrow_as_one_rate(order):
+    options = Options(order=order, slowest_rate=0.06, fastest_rate=0.06001)
+    fit = Exponentials(PLASMA, WEIGHTS, options).fit(two_tissue_curves(PLASMA, (0.3, 0.06, 0, 0)))
+    assert fit["VT"].value == pytest.approx(5, rel=1e-3)
+
+
 def test_more_unknowns_than_frames_are_refused():
     weights = np.where(np.arange(32) % 5 == 1, 1.0, 0.0)
     with pytest.raises(InputError, match="needs 8"):

@@ -89,6 +89,12 @@ def test_settings_chosen_from_the_scan_give_the_truth(model, drive, constants, t
     assert fit.curve.value[line] == pytest.approx(curve[line], abs=0.03 * curve.max())
 
 
+def test_patlak_chooses_its_tstar_where_nothing_is_trapped():
+    curve = two_tissue_curves(PLASMA, (0.3, 0.3, 0, 0))[None]
+    options = Patlak.choose(Survey(PLASMA, curve[0], WEIGHTS, curve, np.ones(1), curve), Options())
+    assert Patlak(PLASMA, WEIGHTS, options).fit(curve)["Ki"].value == pytest.approx(0, abs=5e-4)
+
+
 def test_reference_patlak_is_ki_over_the_references_volume():
     fast = Drive.of(FRAMES, bolus_input(clearance=0.002, metabolism=0))
     reference, target = two_tissue_curves(fast, [(0.5, 1.0, 0, 0), (0.5, 0.9, 0.1, 0)])

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from petbayes.core.arrays import Floats, Ints
+from petbayes.core.errors import InputError
 from petbayes.core.threads import blocks, map_threads
 from petbayes.kinetics.model import Model
 from petbayes.kinetics.result import Estimate, Fit, gather, student_quantile
@@ -35,7 +36,10 @@ def bootstrap(model: Model, curves: Floats, *, detail: bool = False) -> Fit:
 
 def _with_bootstrap_errors(model: Model, curves: Floats, draws: Floats) -> Fit:
     fit = model.fit(curves, detail=True)
-    assert fit.curve is not None
+    if fit.curve is None:
+        raise InputError(
+            "This method gives no fitted curve to resample.", "Leave it out.", "--bootstrap"
+        )
     # A graphical method fits no early frames: they keep their values, and get noise like the rest.
     modelled = np.isfinite(fit.curve.value)
     centre = np.where(modelled, fit.curve.value, curves)

@@ -143,12 +143,13 @@ class Graphical(Model):
         models = (cls(survey.drive, survey.weights, replace(options, tstar=t)) for t in starts)
         fits = [model.fit(np.array([smooth, survey.means])).main for model in models]
         values, sd = np.array([(fit.value, fit.sd) for fit in fits]).transpose(1, 2, 0, 3)
-        # Ki is zero in some tissues, so its errors count against the largest.
-        size = np.fmax.reduce(np.abs(truth)) if cls.trapping else truth + survey.drive.is_reference
+        # Ki may be zero, so its errors count against what it would be if nothing had left.
+        retained = 60 * survey.brain.max() / survey.drive.integral[-1]
+        size = retained if cls.trapping else truth + survey.drive.is_reference
         with np.errstate(all="ignore"):
             # Without noise, an sd is the sign of a line that still bends.
             bias, scatter = np.array([np.abs(values[0] - truth) + 2 * sd[0], sd[1]]) / np.abs(size)
-        scatter = _brain_quantile(np.nan_to_num(scatter, nan=np.inf), survey)
+        scatter = _brain_quantile(np.where(np.isnan(scatter), np.inf, scatter), survey)
         bias[scatter > max(_MOST_SCATTER, 1.5 * scatter.min())] = np.nan
         earliest = (bias <= np.fmin.reduce(bias) + SETTLING_BIAS).argmax(axis=0)
         return float(_brain_quantile(starts[earliest], survey))

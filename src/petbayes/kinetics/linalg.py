@@ -6,13 +6,13 @@ A factor L of A = LLᵀ takes the place of A's lower triangle, with 1/Lᵢᵢ on
 import numpy as np
 
 from petbayes.core.arrays import Floats
-from petbayes.core.jit import inlined
+from petbayes.core.jit import borrowing
 
 LEAST_PIVOT = 1e-14
 """Of its diagonal entry: what rounding leaves of a column that the others span."""
 
 
-@inlined
+@borrowing
 def factor_row(matrix: Floats, row: int) -> None:
     """Extend the factor in the rows above by this row of A."""
     pivot = diagonal = matrix[row, row]
@@ -26,14 +26,14 @@ def factor_row(matrix: Floats, row: int) -> None:
     matrix[row, row] = 1.0 / np.sqrt(max(pivot, LEAST_PIVOT * diagonal))
 
 
-@inlined
+@borrowing
 def factor(matrix: Floats, size: int) -> None:
     """Replace the leading lower triangle of A by its factor."""
     for row in range(size):
         factor_row(matrix, row)
 
 
-@inlined
+@borrowing
 def solve_lower(lower: Floats, vector: Floats, size: int) -> None:
     """vector ← L⁻¹ vector."""
     for row in range(size):
@@ -43,7 +43,7 @@ def solve_lower(lower: Floats, vector: Floats, size: int) -> None:
         vector[row] = entry * lower[row, row]
 
 
-@inlined
+@borrowing
 def solve_upper(lower: Floats, vector: Floats, size: int) -> None:
     """vector ← L⁻ᵀ vector."""
     for row in range(size - 1, -1, -1):

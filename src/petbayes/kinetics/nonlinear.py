@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from petbayes.core.arrays import Bools, Floats, Ints
-from petbayes.core.jit import inlined, kernel
+from petbayes.core.jit import borrowing, kernel
 from petbayes.kinetics.drive import TABLE_SIZE, TABLE_START, TABLE_STEP
 from petbayes.kinetics.linalg import factor, solve_lower, solve_upper
 from petbayes.kinetics.rate_grid import RateGrid
@@ -110,7 +110,7 @@ def _row_of(rates: Floats) -> Floats:
     return (np.log(rates) - TABLE_START) / TABLE_STEP
 
 
-@inlined
+@borrowing
 def _solve(gram: Floats, ridge: Floats, size: int, lower: Floats, answer: Floats) -> None:
     """Solve the leading normal equations plus a ridge. Gram's last row is their right side."""
     for a in range(size):
@@ -123,7 +123,7 @@ def _solve(gram: Floats, ridge: Floats, size: int, lower: Floats, answer: Floats
     solve_upper(lower, answer, size)
 
 
-@inlined
+@borrowing
 def _evaluate(
     table: Floats,
     signed: bool,
@@ -177,7 +177,7 @@ def _evaluate(
     return total
 
 
-@inlined
+@borrowing
 def _hold_rates(amplitudes: Floats, count: int, stiffness: float, ridge: Floats) -> None:
     """A ridge that costs `stiffness`·(Δ ln ν)², and freezes exponentials without amplitude.
 
@@ -289,7 +289,7 @@ def _polish(
                 spread[b, a, curve] = step[b] / amplitude if amplitude else 0.0
 
 
-@inlined
+@borrowing
 def _propose(
     gram: Floats,
     amplitudes: Floats,

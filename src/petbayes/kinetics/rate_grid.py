@@ -23,7 +23,7 @@ class RateGrid:
         self, table: Floats, fixed: Floats, bounds: Floats, count: int, signed: bool
     ) -> None:
         self.count, self.signed = count, signed
-        rows = np.arange(int(bounds[0]), int(bounds[1]) + count)
+        rows = np.arange(int(bounds[0]), int(bounds[1]) + count + 1)
         self.rows = rows[_spaced_by_shape(table[rows], _GRID_SIZES[count])]
         self.columns = np.vstack([table[self.rows], fixed])
         candidates, kept = self._list_candidates()
