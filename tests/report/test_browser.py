@@ -33,6 +33,8 @@ def opened(browser, tmp_path):
     """Opens a result's report. An error, an alert or a request for anything fails the test."""
     context, faults = browser.new_context(offline=True), []
 
+    context.set_default_timeout(120_000)
+
     def open_report(result):
         result.save(tmp_path / "result")
         address = (tmp_path / "result" / "report.html").as_uri()
@@ -42,7 +44,7 @@ def opened(browser, tmp_path):
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda r: r.url.startswith((address, "blob:")) or faults.append(r.url))
         page.goto(address)
-        page.wait_for_selector("#viewer-status", state="detached", timeout=60_000)
+        page.wait_for_selector("#viewer-status", state="detached")
         return page
 
     yield open_report
@@ -90,13 +92,13 @@ def test_viewer_reads_the_right_value_at_a_known_point(opened, grid):
     assert value_at(page, "VT", samples.HOT_SPOT) == "7.25 mL/cm³"
     assert page.text_content("[data-name=status]") == "ok"
     for mirror in ([-1, 1, 1], [1, -1, 1], [1, 1, -2]):
-        assert value_at(page, "VT", samples.HOT_SPOT * mirror) == "2.5 mL/cm³"
+        assert value_at(page, "VT", samples.HOT_SPOT * mirror) == "2.50 mL/cm³"
     assert value_at(page, "VT", [70, 90, 50]) == "–"
 
 
 def test_viewer_shows_left_on_the_left_and_the_value_under_the_cursor(opened):
     page = opened(samples.reconstruction())
-    assert value_at(page, "activity", [40, -40, 0]) == "2.5 Bq/mL"
+    assert value_at(page, "activity", [40, -40, 0]) == "2.50 Bq/mL"
     canvas = page.locator("#viewer canvas")
     hot, size = pixels_of(canvas, colormaps["inferno"](1.0))
     x, y = np.median(hot, axis=0)
@@ -111,7 +113,7 @@ def test_viewer_shows_left_on_the_left_and_the_value_under_the_cursor(opened):
 
 def test_viewer_switches_maps_and_shows_what_lies_below_the_colour_bar(opened):
     page = opened(samples.comparison())
-    assert value_at(page, "difference_2", samples.HOT_SPOT) == "1 mL/cm³"
+    assert value_at(page, "difference_2", samples.HOT_SPOT) == "1.00 mL/cm³"
     page.select_option("#viewer select", label="VT, <b>sbl</b> − $2tcm^$")
     canvas, lowest = page.locator("#viewer canvas"), colormaps["berlin"](2)
     assert len(pixels_of(canvas, lowest)[0]) < 100

@@ -9,7 +9,7 @@ from petbayes import InputError
 from petbayes.report.content import Chart
 from petbayes.report.drawing import to_svg
 from petbayes.report.estimates import robust_limits
-from petbayes.report.layers import layer
+from petbayes.report.layers import View, layer, view_of
 from petbayes.report.maps import map_chart
 from petbayes.report.sections import sections_of
 from tests.report import samples
@@ -67,7 +67,7 @@ def test_every_axis_and_colour_bar_has_a_unit(kind):
             else:
                 labels += [axes.get_xlabel(), *[axes.get_ylabel()][: len(axes.get_yticks())]]
     assert len(labels) > 10
-    assert {label for label in labels if not label.endswith(")")} <= {"Draw", "Counts", "beta"}
+    assert {label for label in labels if not label.endswith(")")} <= {"Draw kept", "Counts"}
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
@@ -77,7 +77,10 @@ def test_planes_show_the_subject_the_same_way_however_it_is_stored(order):
     grid = samples.grid(tuple(np.array([40, 64, 26])[list(order)]), axes)
     voxel = np.linalg.solve(grid.affine, [*samples.HOT_SPOT, 1])[:3].round().astype(int)
     drawn = pyplot.figure().add_subplot()
-    map_chart(layer(samples.image_fit(grid), "VT"), tuple(voxel)).draw(drawn)
+    map_chart(
+        layer(samples.image_fit(grid), "VT"),
+        View(tuple(voxel), tuple(slice(0, size) for size in grid.shape)),
+    ).draw(drawn)
     assert [text.get_text() for text in drawn.texts] == list("LRLRPA")
     field = np.array([160, 192, 130])
     for picture, plane in zip(drawn.images, ([0, 1], [0, 2], [1, 2]), strict=True):
@@ -85,6 +88,12 @@ def test_planes_show_the_subject_the_same_way_however_it_is_stored(order):
         place = ((np.argwhere(hot).mean(axis=0) + 0.5) / hot.shape - 0.5) * field[plane]
         assert picture.origin == "lower"
         np.testing.assert_allclose(place, samples.HOT_SPOT[plane], atol=2)
+
+
+def test_a_view_holds_all_that_was_fitted_and_little_else():
+    image = samples.image_fit(samples.grid((80, 90, 60))).images["VT"]
+    part = image.values[view_of(image).box]
+    assert np.isfinite(part).sum() == np.isfinite(image.values).sum() > part.size / 3
 
 
 def test_one_wild_estimate_does_not_flatten_the_rest():

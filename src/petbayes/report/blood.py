@@ -63,8 +63,7 @@ def _blood_section(outputs: Outputs) -> Section:
             charts.append(Chart(title, partial(_draw_ratio, measured, fitted, title)))
     caption = "Points are samples, crosses are samples left out, and lines are the input as used."
     if (delay := summary.get("delay")) is not None:
-        when = "earlier" if delay < 0 else "later"
-        caption += f" The brain sees it {abs(delay):.1f} s {when} than drawn."
+        caption += f" The fit delays that input by {delay:.1f} s."
         if len(profile := tables.get("delay_profile", _NO_SAMPLES)):
             charts.append(Chart("Delay", partial(_draw_delay, profile, delay)))
     return Section("blood", "Blood", caption, charts)
@@ -114,7 +113,7 @@ def _draw_ratio(measured: pd.DataFrame, fitted: pd.DataFrame, name: str, axes: "
 def _draw_delay(profile: pd.DataFrame, delay: float, axes: "Axes") -> None:
     axes.plot(profile["delay"], profile["cost"])
     axes.axvline(delay, color=GREY, linestyle=":")
-    label_axes(axes, "Delay (s)", "Misfit (arbitrary unit)")
+    label_axes(axes, "Delay (s)", "Misfit (a.u.)")
 
 
 def _draw_reference(table: pd.DataFrame, scale: float, unit: str, axes: "Axes") -> None:

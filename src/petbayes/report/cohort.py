@@ -10,7 +10,7 @@ import pandas as pd
 from petbayes.core.outputs import Outputs
 from petbayes.report.agreement import agreement_charts
 from petbayes.report.content import BLUE, GREY, RED, Chart, Section, label_axes
-from petbayes.report.digest import main_parameter, scans_by_urgency
+from petbayes.report.digest import key_table, main_parameter, scans_by_urgency
 from petbayes.report.estimates import interval_charts
 from petbayes.report.text import tabulate, unit_of, with_unit
 
@@ -23,8 +23,8 @@ _MOST_LASSEN_PLOTS = 12
 def cohort_sections(outputs: Outputs) -> list[Section]:
     """The findings in brief, the scans with those that need attention first, then each analysis."""
     sections = [_scans(outputs)]
-    if len(outputs.tables.get("overview", ())):
-        overview = tabulate(outputs.tables["overview"], outputs.record.units)
+    if len(outputs.tables.get("overview", ())) and (brief := key_table(outputs)) is not None:
+        overview = tabulate(brief, outputs.record.units)
         sections.insert(0, Section("overview", "Findings", tables=[overview]))
     builders = {
         "kinpar": _levels,

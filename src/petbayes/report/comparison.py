@@ -7,7 +7,7 @@ from petbayes.report.agreement import agreement_charts
 from petbayes.report.content import Chart, Section
 from petbayes.report.digest import estimate_columns, main_parameter
 from petbayes.report.estimates import interval_charts
-from petbayes.report.layers import centre_of, layer
+from petbayes.report.layers import layer, view_of
 from petbayes.report.maps import map_chart
 from petbayes.report.text import tabulate, unit_of
 
@@ -69,7 +69,7 @@ def _voxel_charts(outputs: Outputs) -> list[Chart]:
 
 def _maps(outputs: Outputs) -> Section:
     layers = [layer(outputs, name) for name in outputs.images]
-    voxel = centre_of(layers[0].image)
-    charts = [map_chart(shown, voxel) for shown in layers]
+    view = view_of(layers[0].image)
+    charts = [map_chart(shown, view) for shown in layers]
     caption = "The results share one colour scale. The subject's left is on the left."
     return Section("maps", "Maps", caption, charts)

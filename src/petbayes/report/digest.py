@@ -10,7 +10,7 @@ from petbayes.core.outputs import Outputs
 from petbayes.report.text import cell, counted, number, spelled_out, unit_of, with_unit
 
 _SAMPLED_VOXELS = 200_000
-_SHORT_TABLES = ("accuracy", "agreement", "overview", "scans", "kinpar", "regions")
+_SHORT_TABLES = ("accuracy", "agreement", "overview", "scans", "kinpar", "regions", "truth")
 
 
 def main_parameter(outputs: Outputs) -> str:
@@ -30,6 +30,8 @@ def headline(outputs: Outputs) -> str:
         return _cohort_headline(outputs.tables["scans"])
     if "agreement" in outputs.tables:
         return _comparison_headline(outputs)
+    if outputs.record.command == "simulate":
+        return f"A simulated scan with {outputs.record.settings['tracer']}. This is its truth."
     if main_parameter(outputs):
         return f"{_kinetic_headline(outputs)} {_convergence(outputs)}".strip()
     if "activity" in outputs.images:

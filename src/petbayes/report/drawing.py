@@ -71,12 +71,12 @@ def to_figure(charts: Sequence[Chart]) -> Figure:
     """The charts side by side in one figure of pyplot's."""
     from matplotlib import pyplot
 
-    columns = min(len(charts), _CHARTS_PER_ROW)
-    rows = -(-len(charts) // columns)
+    rows = -(-len(charts) // _CHARTS_PER_ROW)
+    columns = -(-len(charts) // rows)
     width, height = (max(chart.size[side] for chart in charts) for side in (0, 1))
     with _styled():
         figure = pyplot.figure(
-            figsize=(columns * width, rows * (height + 0.3)), layout="constrained"
+            figsize=(columns * (width + 0.5), rows * (height + 0.3)), layout="constrained"
         )
         for index, chart in enumerate(charts, 1):
             axes = figure.add_subplot(rows, columns, index)

@@ -1,7 +1,7 @@
 """How each image is shown: its title, unit, colours and range."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +18,15 @@ _TITLES = {
     "evidence": "Evidence against the anatomy",
     "findings": "Findings",
     "mean_activity": "Mean activity",
+    "noise_variance": "Noise variance",
     "order": "Model order",
+    "pet": "PET",
     "rhat": "R-hat",
     "status": "Status",
 }
 _SUFFIXES = {"sd": "SD", "lo": "lower 95% limit", "hi": "upper 95% limit"}
 _COUNTS = {"order": "components", "ess": "draws", "findings": "number", "status": "code"}
+_FAINT = 0.05
 _UNDERLAYS = ("anatomy", "mean_activity")
 
 
@@ -41,6 +44,13 @@ class Layer:
     labels: dict[int, str]
 
 
+class View(NamedTuple):
+    """The voxel at which planes cross, and the part of the grid that they show."""
+
+    voxel: tuple[int, ...]
+    box: tuple[slice, ...]
+
+
 def layer(outputs: Outputs, name: str) -> Layer:
     """The image called `name`. A series is shown by its mean."""
     image = outputs.images[name]
@@ -49,7 +59,7 @@ def layer(outputs: Outputs, name: str) -> Layer:
         image, title = Image(image.values.mean(axis=3), image.grid), f"{title}, mean of the series"
     unit = unit_of(name, outputs.record.units) or _COUNTS.get(name, "")
     if "activity" in name:
-        unit = unit or unit_of("activity", outputs.record.units) or "arbitrary unit"
+        unit = unit or unit_of("activity", outputs.record.units) or "a.u."
     values = finite_sample(image.values)
     if name.startswith("result_"):  # compared maps share one scale
         maps = [each.values for key, each in outputs.images.items() if key.startswith("result_")]
@@ -89,12 +99,31 @@ def underlay(outputs: Outputs, grid: Grid) -> Layer | None:
     return layer(Outputs(outputs.record, images={name: image}), name)
 
 
-def centre_of(image: Image) -> tuple[int, ...]:
-    """The voxel in the middle of what the image shows."""
-    mass = np.nan_to_num(np.abs(image.values, dtype=np.float32), posinf=0)
-    mass = (mass > 0) if np.isnan(image.values).any() else mass
-    profiles = [mass.sum(axis=others, dtype=float) for others in ((1, 2), (0, 2), (0, 1))]
-    return tuple(int(np.searchsorted(np.cumsum(p), p.sum() / 2)) for p in profiles)
+def view_of(image: Image) -> View:
+    """The box around what an image shows, and a voxel near its middle."""
+    shown = np.isfinite(image.values)
+    if shown.all():
+        sizes = np.abs(image.values, dtype=np.float32)
+        shown = sizes > _FAINT * np.percentile(finite_sample(sizes), 99.9)
+    box, voxel = [], []
+    for others in ((1, 2), (0, 2), (0, 1)):
+        profile = shown.sum(axis=others)
+        filled = np.flatnonzero(profile) if profile.any() else np.arange(len(profile))
+        margin = 1 + len(filled) // 20
+        box.append(slice(max(filled[0] - margin, 0), min(filled[-1] + 1 + margin, len(profile))))
+        voxel.append(int(np.searchsorted(np.cumsum(profile), profile.sum() / 2)))
+    across = int(np.abs(image.grid.affine[0, :3]).argmax())
+    voxel[across] += (box[across].stop - voxel[across]) // 5  # the midline shows little but fluid
+    return View(tuple(voxel), tuple(box))
+
+
+def cropped(image: Image, box: tuple[slice, ...]) -> Image:
+    """A part of an image, in its place. The slices have a start, and may have a step."""
+    to_whole = np.diag([*(part.step or 1 for part in box), 1.0])
+    to_whole[:3, 3] = [part.start for part in box]
+    values = image.values[box]
+    i, j, k = values.shape
+    return Image(values, Grid((i, j, k), image.grid.affine @ to_whole))
 
 
 def _title(outputs: Outputs, name: str) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from petbayes.core.image import Image
 from petbayes.core.outputs import Outputs
 from petbayes.report.content import Chart, Section, literal
-from petbayes.report.layers import Layer, centre_of, layer, main_image, underlay
+from petbayes.report.layers import Layer, View, cropped, layer, main_image, underlay, view_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _PLANES = ((2, "LR"), (1, "LR"), (0, "PA"))
 # Inches: beside a plane, the tallest plane, the colour bar with its gap, and the text below it.
 _SIDE, _TALLEST, _BAR, _BAR_LABELS = 0.15, 3.4, 0.2, 0.45
-_MOST_OUTLINES = 6
+_MOST_CLASSES = 6
 
 
 class _Cut(NamedTuple):
@@ -31,16 +31,14 @@ class _Cut(NamedTuple):
     sides: str
 
 
-def map_chart(
-    shown: Layer, voxel: tuple[int, ...], outlined: Layer | None = None, title: str = ""
-) -> Chart:
-    """Three planes through `voxel`, or the one plane of a slice, with another image's outlines."""
-    cuts = _cuts(shown.image, voxel)
+def map_chart(shown: Layer, view: View, outlined: Layer | None = None, title: str = "") -> Chart:
+    """Three planes of `view`, or the one plane of a slice, with another image's outlines."""
+    cuts = _cuts(shown.image, view)
     width = 3.7 if len(cuts) == 1 else 5.6
     mm_per_inch = sum(cut.width for cut in cuts) / (width - 2 * _SIDE * len(cuts))
     mm_per_inch = max(mm_per_inch, max(cut.height for cut in cuts) / _TALLEST)
     height = max(cut.height for cut in cuts) / mm_per_inch + _BAR + _BAR_LABELS
-    draw = partial(_draw_planes, shown, voxel, outlined, mm_per_inch)
+    draw = partial(_draw_planes, shown, view, outlined, mm_per_inch)
     return Chart(title or shown.title, draw, (width, height), margins=(0, _BAR_LABELS, 0, 0))
 
 
@@ -50,21 +48,27 @@ def map_sections(outputs: Outputs) -> list[Section]:
         return []
     names = [name for name in (name, f"{name}_sd", "order") if name in outputs.images]
     layers = [layer(outputs, name) for name in names]
-    voxel, grid = centre_of(layers[0].image), layers[0].image.grid
-    charts = [map_chart(shown, voxel) for shown in layers]
+    view, grid = view_of(layers[0].image), layers[0].image.grid
+    charts = [map_chart(shown, view) for shown in layers]
     if (below := underlay(outputs, grid)) and below.name == "anatomy" != name:
-        over = [map_chart(s, voxel, below, f"{s.title}, with the anatomy") for s in layers[:2]]
+        over = [map_chart(s, view, below, f"{s.title}, with the anatomy") for s in layers[:2]]
         charts[1 : len(over)] = over
     elif below and below.name != name:
-        charts.append(map_chart(below, voxel))
-    x, y, z = grid.to_world(np.array(voxel))
+        charts.append(map_chart(below, view))
+    x, y, z = grid.to_world(np.array(view.voxel))
     caption = "The subject's left is on the left."
     if min(grid.shape) > 1:
         caption += f" The planes cross at x = {x:.0f}, y = {y:.0f}, z = {z:.0f} mm."
     return [Section("maps", "Maps", caption, charts)]
 
 
-def _cuts(image: Image, voxel: tuple[int, ...]) -> list[_Cut]:
+def _cuts(image: Image, view: View) -> list[_Cut]:
+    image = cropped(image, view.box)
+    voxel = np.clip(
+        np.subtract(view.voxel, [part.start for part in view.box]),
+        0,
+        np.subtract(image.grid.shape, 1),
+    )
     orientation = io_orientation(image.grid.affine)
     values = apply_orientation(image.values, orientation)
     source = np.argsort(orientation[:, 0])
@@ -80,7 +84,7 @@ def _cuts(image: Image, voxel: tuple[int, ...]) -> list[_Cut]:
 
 
 def _draw_planes(
-    shown: Layer, voxel: tuple[int, ...], outlined: Layer | None, mm_per_inch: float, axes: "Axes"
+    shown: Layer, view: View, outlined: Layer | None, mm_per_inch: float, axes: "Axes"
 ) -> None:
     """The axes' own unit is the inch, with the planes in a row above the colour bar."""
     from matplotlib import colormaps
@@ -93,14 +97,14 @@ def _draw_planes(
         "vmin": low,
         "vmax": high,
     }
-    cuts = _cuts(shown.image, voxel)
+    cuts = _cuts(shown.image, view)
     middle, right = max(cut.height for cut in cuts) / mm_per_inch / 2, 0.0
     for index, cut in enumerate(cuts):
         left, reach = right + _SIDE, cut.height / mm_per_inch / 2
         box = left, left + cut.width / mm_per_inch, middle - reach, middle + reach
         picture = axes.imshow(cut.values, origin="lower", interpolation="none", extent=box, **style)
         if outlined:
-            _outline(_cuts(outlined.image, voxel)[index].values, outlined.limits, box, axes)
+            _outline(_cuts(outlined.image, view)[index].values, outlined, box, axes)
         for x, side in zip((left - _SIDE / 2, box[1] + _SIDE / 2), cut.sides, strict=True):
             axes.text(x, middle, side, ha="center", va="center")
         right = box[1] + _SIDE
@@ -116,14 +120,16 @@ def _draw_planes(
     )
 
 
-def _outline(
-    values: NDArray[Any], limits: tuple[float, float], box: tuple[float, ...], axes: "Axes"
-) -> None:
-    """Lines between a few classes, or at a few levels of anything richer."""
-    levels = np.linspace(*limits, min(round(np.ptp(limits)), _MOST_OUTLINES) * 2 + 1)[1::2]
-    if np.ptp(limits) > _MOST_OUTLINES or not levels.size:
-        levels = np.linspace(*limits, 5)[1:-1]
-    values = np.nan_to_num(values)
+def _outline(values: NDArray[Any], source: Layer, box: tuple[float, ...], axes: "Axes") -> None:
+    """Bold lines around findings; fine ones between a few classes, or at three levels of an MRI."""
+    low, high = source.limits
+    if source.is_discrete:
+        levels = np.array([0.5])
+    elif high == round(high) <= _MOST_CLASSES:
+        levels = np.arange(0.5, high)
+    else:
+        levels = np.linspace(low, high, 5)[1:-1]
+    values, width = np.nan_to_num(values), 1.2 if source.is_discrete else 0.4
     levels = levels[(levels > values.min()) & (levels < values.max())]
     if levels.size and min(values.shape) > 1:
-        axes.contour(values, levels, origin="lower", extent=box, colors="#7fe3ff", linewidths=0.4)
+        axes.contour(values, levels, origin="lower", extent=box, colors="#7fe3ff", linewidths=width)

@@ -145,7 +145,7 @@ def _input(outputs: Outputs) -> Iterator[str]:
     model = summary.get("blood", {}).get("parent_fraction_model", "as given")
     if model == "none":
         yield "No correction was made for metabolites."
-    elif model != "as given":
+    elif model not in ("as given", "interpolated", "constant"):
         yield f"The parent fraction was fitted by a model chosen from the data ({model})."
     if summary.get("delay") is not None:
         yield f"The input was corrected for a delay of {summary['delay']:.1f} s."

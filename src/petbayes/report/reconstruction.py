@@ -1,16 +1,14 @@
 """Whether a reconstruction can be trusted: convergence, the counts, the pose and the findings."""
 
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from petbayes.core.image import Image
 from petbayes.core.outputs import Outputs
-from petbayes.report.content import BLUE, GREY, INK, Chart, Section, label_axes
-from petbayes.report.layers import centre_of, layer, main_image
+from petbayes.report.content import BLUE, GREY, INK, Chart, Section, label_axes, log_ticks
+from petbayes.report.layers import layer, main_image, view_of
 from petbayes.report.maps import map_chart
 from petbayes.report.text import cell, counted, tabulate, unit_of, with_unit
 
@@ -32,24 +30,22 @@ def _findings(outputs: Outputs) -> Section | None:
     if "findings" not in outputs.tables and "evidence" not in outputs.images:
         return None
     table = outputs.tables.get("findings", pd.DataFrame())
-    charts = []
-    if "evidence" in outputs.images:
-        evidence = layer(outputs, "evidence")
-        grid = evidence.image.grid
+    charts, name = [], main_image(outputs)
+    if name and "evidence" in outputs.images:
+        main, evidence = layer(outputs, name), layer(outputs, "evidence")
+        outlines = layer(outputs, "findings") if "findings" in outputs.images else None
+        views, grid = {"": view_of(main.image)}, main.image.grid
         if len(table) and min(grid.shape) > 1:
-            for row, place in enumerate(
-                table[["x", "y", "z"]][:_MOST_FINDINGS_DRAWN].to_numpy(), 1
-            ):
-                index = np.linalg.solve(grid.affine, [*place, 1])[:3].round()
-                voxel = tuple(np.clip(index, 0, np.array(grid.shape) - 1).astype(int))
-                charts.append(map_chart(evidence, voxel, title=f"Evidence at finding {row}"))
-        else:
-            charts.append(map_chart(evidence, centre_of(evidence.image)))
-    if len(table) and "findings" in outputs.images and (main := main_image(outputs)):
-        found = outputs.images["findings"]
-        outlines = replace(layer(outputs, "findings"), limits=(0, 1))
-        first = Image(found.values == 1, found.grid)
-        charts.append(map_chart(layer(outputs, main), centre_of(first), outlines, "Outlines"))
+            places = table[["x", "y", "z"]].assign(one=1)[:_MOST_FINDINGS_DRAWN].to_numpy(float)
+            voxels = np.linalg.solve(grid.affine, places.T).T[:, :3].round().astype(int)
+            views = {
+                f" at finding {number}": views[""]._replace(voxel=tuple(voxel))
+                for number, voxel in enumerate(voxels, 1)
+            }
+        for where, view in views.items():
+            charts.append(map_chart(evidence, view, title=f"Evidence{where}"))
+            if len(table):
+                charts.append(map_chart(main, view, outlines, f"{main.title}{where}, outlined"))
     caption = "The counts were searched for activity that the anatomy does not explain. "
     if not len(table):
         return Section("findings", "Findings", caption + "None was found.", charts)
@@ -61,12 +57,12 @@ def _convergence(outputs: Outputs) -> Section | None:
     charts, units = [], outputs.record.units
     for name in ("rhat", "ess"):
         if name in outputs.images:
-            shown = layer(outputs, name)
-            charts.append(map_chart(shown, centre_of(shown.image)))
+            view = view_of(outputs.images[main_image(outputs) or name])
+            charts.append(map_chart(layer(outputs, name), view))
     if len(traces := outputs.tables.get("traces", pd.DataFrame())):
         for name in traces.columns.drop(["chain", "draw"])[:_MOST_TRACES]:
-            label = with_unit(name, unit_of(name, units))
-            charts.append(Chart(f"Trace of {name}", partial(_draw_trace, traces, name, label)))
+            label = with_unit(name.partition("[")[0], unit_of(name, units) or "a.u.")
+            charts.append(Chart(name, partial(_draw_trace, traces, name, label)))
     caption = (
         "The chains agree where R-hat is near 1. In a trace, each line is a chain: they should"
         " overlap, without drift."
@@ -109,7 +105,9 @@ def _draw_trace(traces: pd.DataFrame, name: str, label: str, axes: "Axes") -> No
     chains = traces.pivot_table(index="draw", columns="chain", values=name)
     chains = chains.iloc[:: max(chains.size // _POINTS_PER_TRACE, 1)]
     axes.plot(chains.index, chains.to_numpy(), linewidth=0.5, alpha=0.7)
-    label_axes(axes, "Draw", label)
+    if 0 < 10 * traces[name].min() < traces[name].max():
+        log_ticks(axes, "y")
+    label_axes(axes, "Draw kept", label)
 
 
 def _draw_objective(history: pd.DataFrame, axes: "Axes") -> None:

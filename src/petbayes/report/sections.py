@@ -12,7 +12,7 @@ from petbayes.report.content import Chart, Section
 from petbayes.report.curves import curve_sections
 from petbayes.report.digest import key_table, main_parameter
 from petbayes.report.estimates import interval_charts
-from petbayes.report.layers import centre_of, layer
+from petbayes.report.layers import layer, view_of
 from petbayes.report.maps import map_chart, map_sections
 from petbayes.report.reconstruction import reconstruction_sections
 from petbayes.report.text import tabulate, unit_of, with_unit
@@ -40,7 +40,7 @@ def charts_named(outputs: Outputs, name: str | None) -> list[Chart]:
         return list(charts[name or next(iter(charts))])
     if name in outputs.images:
         shown = layer(outputs, name)
-        return [map_chart(shown, centre_of(shown.image))]
+        return [map_chart(shown, view_of(shown.image))]
     wanted = "plot" if name is None else f"plot called {name!r}"
     known = ", ".join([*charts, *outputs.images]) or "none"
     raise InputError(f"This result has no {wanted}.", f"Its plots: {known}.")

@@ -15,7 +15,7 @@ from petbayes.core.image import Grid, Image
 from petbayes.core.outputs import Outputs
 from petbayes.io.nifti import to_nibabel
 from petbayes.report.digest import estimate_columns
-from petbayes.report.layers import Layer, centre_of, layer, main_image, underlay
+from petbayes.report.layers import Layer, View, cropped, layer, main_image, underlay, view_of
 from petbayes.report.text import printable
 
 _MOST_VOXELS = 2_500_000
@@ -44,7 +44,8 @@ def viewer_content(outputs: Outputs) -> dict[str, Any] | None:
         return None
     first = layer(outputs, main)
     grid = first.image.grid
-    crop = _crop(first.image)
+    view = view_of(first.image)
+    crop = _part_that_fits(grid, view)
     names = dict.fromkeys([*estimate_columns(main)[:2], "anatomy", "order", *outputs.images])
     below = underlay(outputs, grid)
     volumes: list[dict[str, Any]] = []
@@ -57,7 +58,7 @@ def viewer_content(outputs: Outputs) -> dict[str, Any] | None:
             left_out.append(name)
             continue
         shown = below if below and is_underlay else first if name == main else layer(outputs, name)
-        volume = _volume(replace(shown, image=_cropped(shown.image, crop)))
+        volume = _volume(replace(shown, image=cropped(shown.image, crop)))
         if volumes and len(volume["file"]) > room:
             left_out.append(name)
             continue
@@ -65,7 +66,7 @@ def viewer_content(outputs: Outputs) -> dict[str, Any] | None:
         volumes.append(volume | {"isUnderlay": is_underlay and name != main})
     return {
         "volumes": volumes,
-        "start": grid.to_world(np.array(centre_of(first.image))).tolist(),
+        "start": grid.to_world(np.array(view.voxel)).tolist(),
         "isSlice": grid.shape[2] == 1,
         "step": crop[0].step,
         "leftOut": left_out,
@@ -76,24 +77,13 @@ def _packed(content: bytes) -> str:
     return base64.b64encode(igzip.compress(content, compresslevel=2, mtime=0)).decode()
 
 
-def _crop(image: Image) -> tuple[slice, ...]:
-    """All of an image that fits. Else the box around its values, thinned until that does."""
-    spans = [(0, size) for size in image.grid.shape]
-    if image.grid.size > _MOST_VOXELS and (filled := np.nan_to_num(image.values) != 0).any():
-        found = [np.flatnonzero(filled.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-        spans = [(int(indices[0]), int(indices[-1]) + 1) for indices in found]
+def _part_that_fits(grid: Grid, view: View) -> tuple[slice, ...]:
+    """All of a grid that fits. Else the box around its values, thinned until that does."""
+    box = view.box if grid.size > _MOST_VOXELS else [slice(0, size) for size in grid.shape]
     step = 1
-    while np.prod([len(range(*span, step)) for span in spans]) > _MOST_VOXELS:
+    while np.prod([len(range(part.start, part.stop, step)) for part in box]) > _MOST_VOXELS:
         step += 1
-    return tuple(slice(*span, step) for span in spans)
-
-
-def _cropped(image: Image, crop: tuple[slice, ...]) -> Image:
-    to_whole = np.diag([*(part.step for part in crop), 1.0])
-    to_whole[:3, 3] = [part.start for part in crop]
-    values = image.values[crop]
-    i, j, k = values.shape
-    return Image(values, Grid((i, j, k), image.grid.affine @ to_whole))
+    return tuple(slice(part.start, part.stop, step) for part in box)
 
 
 def _volume(shown: Layer) -> dict[str, Any]:

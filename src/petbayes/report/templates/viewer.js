@@ -3,6 +3,10 @@ const element = (name) => document.getElementById(`viewer-${name}`);
 const content = JSON.parse(element("content").textContent);
 const controls = element("controls").elements;
 const scale = element("scale").elements;
+const THREE_DIGITS = new Intl.NumberFormat("en", {
+  minimumSignificantDigits: 3,
+  maximumSignificantDigits: 3,
+});
 const rounded = (value) => Number(value.toPrecision(3));
 
 async function unpacked(text) {
@@ -26,7 +30,7 @@ async function start() {
   const viewer = new Niivue({
     crosshairColor: [0.85, 0.85, 0.85, 1],
     crosshairGap: 8,
-    crosshairWidth: 0.8,
+    crosshairWidth: content.isSlice ? 0.4 : 0.8,
     crosshairWidthUnit: "percent",
     fontColor: [1, 1, 1, 1],
     logLevel: "error",
@@ -60,7 +64,7 @@ async function start() {
   function listValues(mm) {
     for (const { image, readout, unit, labels } of content.volumes) {
       const value = image.getValue(...image.mm2vox(mm));
-      const text = labels ? (labels[value] ?? value) : `${rounded(value)} ${unit}`.trim();
+      const text = labels ? (labels[value] ?? value) : `${THREE_DIGITS.format(value)} ${unit}`.trim();
       readout.textContent = Number.isFinite(value) ? text : "–";
     }
     [..."xyz"].forEach((axis, index) => (controls[axis].value = Number(mm[index].toFixed(1))));
