@@ -57,7 +57,8 @@ def draw_from_prior(prior, rng):
             break
     spread = 1 / (prior.voxels.scale * np.sqrt(betas[prior.coarse :]))
     uncut = prior.spread @ coarse + spread * rng.standard_normal(len(spread))
-    return np.append(coarse, spread / 2 * np.logaddexp(0, 2 * uncut / spread)), log_betas
+    corner = 0.5 / (prior.voxels.scale * np.sqrt(betas[prior.coarse :] + 25))
+    return np.append(coarse, corner * np.logaddexp(0, uncut / corner)), log_betas
 
 
 def ranks(simulations, seed=0):

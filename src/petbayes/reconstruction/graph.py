@@ -137,13 +137,11 @@ class Graph:
 
     def roots(self) -> Ints:
         """One node of each connected part whose common level costs no energy."""
-        from scipy.sparse.csgraph import connected_components
-
-        if self.tether or not len(self):
+        if self.tether:
             return np.zeros(0, int)
-        matrix = self.hessian()
-        matrix.eliminate_zeros()
-        return np.unique(connected_components(matrix, directed=False)[1], return_index=True)[1]
+        parents = np.arange(len(self))
+        _join(self.nodes, self.places, self.steps, self.links, self.scale, parents)
+        return np.flatnonzero(parents == np.arange(len(self)))
 
 
 @kernel
@@ -194,3 +192,21 @@ def _sum_weights(
             if links[node] >> direction & 1:
                 total += weights[direction] * scale[nodes[places[node] + steps[direction]]]
         out[node] = total
+
+
+@kernel
+def _join(
+    nodes: Ints, places: Ints, steps: Ints, links: Ints, scale: Floats, parents: Ints
+) -> None:
+    """Union–find. SciPy's components would need the links as a matrix, which a volume's exceed."""
+    for node in range(len(parents)):
+        for direction in range(len(steps) // 2):
+            if links[node] >> direction & 1:
+                a, b = node, np.int64(nodes[places[node] + steps[direction]])
+                if scale[a] * scale[b] > 0:
+                    while parents[a] != parents[b]:
+                        if parents[a] < parents[b]:
+                            a, b = b, a
+                        above = parents[a]
+                        parents[a] = parents[b]
+                        a = above

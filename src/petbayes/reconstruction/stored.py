@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from petbayes.core.arrays import Floats, Ints
-from petbayes.core.jit import inlined, kernel
+from petbayes.core.jit import borrowing, kernel
 from petbayes.core.lanes import load, store, zero, zero_rows
 from petbayes.core.threads import map_threads
 from petbayes.projection.blur import Blurred
@@ -165,7 +165,7 @@ def _factored(blurred: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_a
     return columns, _compact(sparse.vstack([picked, blurred[mixed]], format="csr"))
 
 
-@inlined
+@borrowing
 def gather(starts: Ints, columns: Ints, values: Floats, row: int, vectors: Floats) -> Floats:
     """A row of a sparse matrix times (columns, 16) vectors. Four sums hide the adds' latency."""
     a, b, c, d = zero(vectors), zero(vectors), zero(vectors), zero(vectors)
@@ -182,7 +182,7 @@ def gather(starts: Ints, columns: Ints, values: Floats, row: int, vectors: Float
     return (a + b) + (c + d)
 
 
-@inlined
+@borrowing
 def scatter(
     starts: Ints, columns: Ints, values: Floats, row: int, amount: Floats, out: Floats
 ) -> None:

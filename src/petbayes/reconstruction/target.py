@@ -6,15 +6,16 @@ parameters with it, and the funnel between them is gone. A position u maps to θ
 
 - bounded, θ = D·softplus(u + c/D), with c a centre found in the warm-up. The Jacobian enters E, so
   this samples the prior restricted to θ ≥ 0;
-- cut off, for voxels that knots predict: r = D·u and θ = max(0, W·f + r), with the corner rounded
-  over half the prior's standard deviation. Restricting these instead would push cold tissue up.
+- cut off, for voxels that knots predict: r = D·u + c and θ = max(0, W·f + r), with the corner
+  rounded over ½·(q·(β + 25))^(−½): half the prior's standard deviation, but at most a tenth of the
+  voxel's scale. Restricting these to θ ≥ 0 instead would push cold tissue up.
 """
 
 import numpy as np
 from scipy import sparse
 
 from petbayes.core.arrays import Floats, Ints
-from petbayes.core.jit import inlined, kernel
+from petbayes.core.jit import borrowing, kernel
 from petbayes.core.lanes import load, store, zero_rows
 from petbayes.core.simd import LANES
 from petbayes.core.threads import blocks
@@ -22,8 +23,9 @@ from petbayes.reconstruction.prior import Prior
 from petbayes.reconstruction.stored import StoredLikelihood, csr_arrays, gather, scatter
 from petbayes.stats.hmc import Metric, Point
 
-_CORNER = 0.5
+_CORNER_BETA = 25.0
 _CLEAR_OF_ZERO = 4.0  # in D: a parameter this far up no longer feels its bound
+_INFORMED = 0.02  # the counts' share of a voxel's precision, from which its mean is worth following
 _MOST_DENSE = 4000
 _LANCZOS_STEPS = 6
 _BETA_MASS = 0.5  # of the curvature in λ: lighter, since the few βs hardly limit the step size
@@ -130,11 +132,7 @@ class PosteriorTarget:
         unbounded, slope, slack = moments[: 3 * size].reshape(3, size)
         log_betas, force = moments[3 * size :].reshape(2, self.free)
         scale = self._scale_at(log_betas if self.free else np.log(prior.betas))
-        centre = np.where(np.arange(size) < self.bounded, unbounded, 0).astype(np.float32)
-        for group in range(len(prior.betas)):
-            members = prior.group == group
-            if np.median(centre[members] / scale[members]) < _CLEAR_OF_ZERO:
-                centre[members] = 0  # near its bound, a group grows and shrinks from 0
+        centre = self._centre_at(unbounded, scale)
         self.place(position)
         position = position.copy()
         position[:size] += (self.centre - centre)[:, None] / self._scale
@@ -144,6 +142,17 @@ class PosteriorTarget:
         metric = self._metric(scale, betas, slope, slack, force)
         middle = np.append((unbounded - centre) / scale, log_betas).astype(np.float32)
         return position, self._stiffened(metric, middle[:, None].repeat(LANES, axis=1), rng)
+
+    def _centre_at(self, mean: Floats, scale: Floats) -> Floats:
+        """The mean, or 0 for a group that grows and shrinks from there as its β changes."""
+        centre = mean.astype(np.float32)
+        for group in range(len(self.prior.betas)):
+            members = np.flatnonzero(self.prior.group == group)
+            if members[0] < self.bounded:
+                centre[members] *= np.median(mean[members] / scale[members]) > _CLEAR_OF_ZERO
+            else:
+                centre[members] *= np.mean((self._curvature * scale**2)[members]) > _INFORMED
+        return centre
 
     def _hyper_offset(self, position: Floats) -> Floats:
         return (position[self.prior.size :] - self.prior.hyper_mean[:, None]) / self.prior.hyper_sd
@@ -200,7 +209,7 @@ class PosteriorTarget:
         return metric.stiffened(hessian, probes, steps)
 
 
-@inlined
+@borrowing
 def _softplus(z: Floats) -> tuple[Floats, Floats]:
     """ln(1 + eᶻ) and its slope, to 1e-5, from series: LLVM has no exponential of a vector."""
     y = max(0 - abs(z), -60) / 64
@@ -236,21 +245,20 @@ def _place(
 ) -> None:
     """Fill θ, r, D and s. `extra` is ln s where bounded, and ∂θ/∂ln(corner) where cut off."""
     for node in range(len(theta)):
-        precision = load(betas, group[node]) * stiffness[node]
-        root = np.sqrt(curvature[node] + precision)
+        beta = load(betas, group[node])
+        root = np.sqrt(curvature[node] + beta * stiffness[node])
         unit = 1 / root
+        free = unit * load(position, node) + centre[node]
         if node < bounded:
-            width = unit
-            z = load(position, node) + centre[node] * root
+            width, z = unit, load(position, node) + centre[node] * root
         else:
-            width = _CORNER / np.sqrt(precision)
-            predicted = gather(starts, columns, values, node - bounded, theta)
-            z = (predicted + unit * load(position, node)) / width
+            width = 0.5 / np.sqrt((beta + _CORNER_BETA) * stiffness[node])
+            z = (free + gather(starts, columns, values, node - bounded, theta)) / width
         soft, s = _softplus(z)
         store(theta, node, width * soft)
         store(scale, node, unit)
         store(slope, node, s)
-        store(residual, node, unit * (soft if node < bounded else load(position, node)))
+        store(residual, node, unit * soft if node < bounded else free)
         store(extra, node, z - soft if node < bounded else width * (soft - s * z))
 
 
@@ -290,8 +298,8 @@ def _pull_back(
             scatter(starts, columns, values, node - bounded, s * load(pull, node), pull)
             force += s * load(pull, node)
             by_position = force * unit
-            by_log_scale = force * load(residual, node)
-            by_log_beta -= load(pull, node) * load(extra, node) / 2
+            by_log_scale = force * (load(residual, node) - centre[node])
+            by_log_beta -= load(pull, node) * load(extra, node) * beta / (beta + _CORNER_BETA) / 2
         by_log_beta -= beta * stiffness[node] * unit * unit * (by_log_scale - 1) / 2
         store(out, node, by_position)
         store(out, size + group[node], load(out, size + group[node]) + by_log_beta)
