@@ -14,6 +14,7 @@ import pandas as pd
 
 import petbayes
 from petbayes.core.inputs import PlasmaInput
+from petbayes.core.threads import using_threads
 from petbayes.group.cohort import ALL_REGIONS, analyse
 from petbayes.group.design import Design
 from petbayes.group.estimates import Estimates
@@ -48,7 +49,7 @@ def fit_scan(rng, volume, binding, input_error):
 
 
 def simulate_pool(rng, people, input_error):
-    """All scans' estimates by (subject, session), and each person's true occupancy and V_ND."""
+    """The estimates by (subject, session), and each person's truth and test-retest change."""
     estimates, truth = {}, {}
     for subject in map(str, range(people)):
         volume, share = 2.0 * rng.lognormal(0, 0.1), rng.uniform(*OCCUPANCY)
@@ -57,7 +58,8 @@ def simulate_pool(rng, people, input_error):
         for session, theirs in zip(SESSIONS, bindings, strict=True):
             table = fit_scan(rng, volume, theirs, input_error)
             estimates[subject, session] = table.assign(scan=f"{subject}_{session}")
-        truth[subject] = {"occupancy": 100 * share, "VND": volume}
+        repeat = np.log(estimates[subject, "rescan"]["VT"] / estimates[subject, "baseline"]["VT"])
+        truth[subject] = {"occupancy": 100 * share, "VND": volume, "repeat": repeat.median()}
     return estimates, pd.DataFrame(truth).T
 
 
@@ -93,18 +95,26 @@ def contrast_checks(estimates, people):
 
 
 def occupancy_checks(estimates, truth, people):
-    blocking = [(each, session) for each in people[:5] for session in ("baseline", "blocked")]
-    repeats = [(each, session) for each in people[5:13] for session in ("baseline", "rescan")]
+    def scans(subjects, second):
+        return [(each, session) for each in subjects for session in ("baseline", second)]
+
+    blocking = scans(people[:5], "blocked")
+    gaps = (truth["occupancy"] - truth["occupancy"][people[0]]).abs()
+    designs = {
+        "with 8 test-retest pairs": (blocking + scans(people[5:13], "rescan"), {}),
+        "with --scan-error": (blocking, {"scan_error": truth["repeat"].std() / np.sqrt(2)}),
+        "alone, at one dose": (scans(gaps.nsmallest(5).index, "blocked"), {}),
+        "alone, at many doses": (blocking, {}),
+    }
     asked = {"occupancy": ("baseline", "blocked"), "retest": ("baseline", "rescan")}
-    for design, members in (("with 8 test-retest pairs", blocking + repeats), ("alone", blocking)):
-        table = analysed(estimates, members, **asked)["occupancy"].set_index("subject")
-        each, name = table.drop("mean"), f"5 blocking pairs {design}: covers"
+    for design, (members, given) in designs.items():
+        table = analysed(estimates, members, **asked, **given)["occupancy"].set_index("subject")
+        each = table.drop("mean")
         for column in ("occupancy", "VND"):
-            yield f"{name} {column}", covers(each, column, truth.loc[each.index, column])
-    yield (
-        "5 blocking pairs: covers mean occupancy",
-        covers(table.loc[["mean"]], "occupancy", truth["occupancy"].mean()),
-    )
+            hits = covers(each, column, truth.loc[each.index, column])
+            yield f"5 blocking pairs {design}: covers {column}", hits
+    hits = covers(table.loc[["mean"]], "occupancy", truth["occupancy"].mean())
+    yield "5 blocking pairs: covers the mean occupancy", hits
 
 
 def coverage(people, cohorts, input_error, seed):
@@ -112,19 +122,20 @@ def coverage(people, cohorts, input_error, seed):
     rng = np.random.default_rng(seed)
     estimates, truth = simulate_pool(rng, people, input_error)
     hits = defaultdict(list)
-    for _ in range(cohorts):
+    for index in range(cohorts):
         drawn = list(rng.choice(truth.index, 20, replace=False))
-        for name, found in (
-            *contrast_checks(estimates, drawn),
-            *occupancy_checks(estimates, truth, drawn),
-        ):
+        checks = list(contrast_checks(estimates, drawn))
+        if index % 4 == 0:  # each gives five occupancies, and the pool has only so many
+            checks += occupancy_checks(estimates, truth, drawn)
+        for name, found in checks:
             hits[name].extend(found)
     return {name: float(np.mean(found)) for name, found in hits.items()}
 
 
-def main(people=600, cohorts=1000, seed=2027):
+def main(people=400, cohorts=600, seed=2027):
     errors = (0.05, 0.10)
-    columns = [coverage(people, cohorts, error, seed + index) for index, error in enumerate(errors)]
+    with using_threads(1):
+        columns = [coverage(people, cohorts, error, seed + n) for n, error in enumerate(errors)]
     print("| Check |", " | ".join(f"Input error {error:.0%}" for error in errors), "|")
     print("|---|---|---|")
     for name in columns[0]:

@@ -144,6 +144,23 @@ def test_one_atlas_is_refused_for_images_in_each_persons_space(lay_out):
         lay_out("petprep/sub-1_space-T1w_desc-preproc_pet.nii.gz").scans(template=True)
 
 
+def test_a_files_folder_says_whose_it_is(lay_out, tmp_path):
+    for session in "abc":
+        lay_out(f"sub-1_ses-{session}_pet.nii")
+    (tmp_path / "sub-1/ses-a/pet/sub-1_recording-manual_blood.tsv").touch()
+    (tmp_path / "sub-1/ses-b/pet/sub-1_ses-c_recording-manual_blood.tsv").touch()
+    first, second, third = Dataset.open(tmp_path).scans()
+    assert (len(first.blood), first.fault) == (1, "")
+    assert "of different scans" in second.fault
+    assert "no blood file" in third.fault
+
+
+def test_runs_match_whatever_their_leading_zeros(lay_out):
+    raw = (f"sub-1_run-{run}_{end}" for run in ("01", "10") for end in ("pet.json", "blood.tsv"))
+    scans = lay_out(*raw, "petprep/sub-1_run-1_tacs.tsv").scans()
+    assert [names(scan.blood) for scan in scans] == [["sub-1_run-01_blood.tsv"], []]
+
+
 def test_two_files_of_one_scan_are_refused(lay_out):
     (scan,) = lay_out("sub-1_pet.nii", "sub-1_pet.nii.gz").scans(reference=["x"])
     assert "Keep one" in scan.fault

@@ -194,7 +194,8 @@ def test_raw_images_take_one_set_of_labels(study):
     assert list(run(study).index) == ["sub-01_model-SBL"]
     with pytest.raises(InputError, match="--regions"):
         petbayes.bids(study.root, study.out, "group")
-    run(study, regions=atlas)
+    run(study, regions=atlas, maps=False)
+    assert not list(study.out.rglob("*seg-gtm*mimap*"))
     found = kinpar(study, "sub-01_seg-gtm_model-SBL")["VT"]
     assert list(found) == pytest.approx(true_vt()[:6], rel=0.06)
 
@@ -281,6 +282,72 @@ def _wait_for(find, seconds=120):
         assert time.monotonic() < deadline
         time.sleep(0.1)
     return found
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    """Six people at baseline and blocked, with two tracers that only their sidecars name."""
+    study = Study.start(tmp_path_factory.mktemp("cohort") / "study")
+    for subject, tracer, share in zip("123456", "AAABBB", [0.6] * 3 + [0.3] * 3, strict=True):
+        study.add(f"sub-{subject}_ses-baseline", TracerName=tracer)
+        study.add(f"sub-{subject}_ses-blocked", share, TracerName=tracer)
+    (study.root / "participants.tsv").write_text("participant_id\tstatus\tage\nsub-1\t=x\t40\n")
+    run(study)
+    return study
+
+
+@pytest.fixture
+def cohort(fitted, tmp_path):
+    return Study(shutil.copytree(fitted.root, tmp_path / "study"))
+
+
+def group(study, **options):
+    return petbayes.bids(study.root, study.out, "group", **QUICK | options)
+
+
+def test_the_group_level_keeps_tracers_apart(cohort, command):
+    status, printed = command("bids", cohort.root, cohort.out, "group", "--scan-error", 0.01)
+    assert (status, "occupancy (%)" in printed, "Warning" in printed) == (0, True, False)
+    result = petbayes.load(cohort.out / "derivatives" / "group")
+    means = result.to_dataframe("occupancy").query("subject == 'mean'")
+    assert list(means["analysis"]) == ["trc-A_seg-gtm_model-SBL", "trc-B_seg-gtm_model-SBL"]
+    assert list(means["occupancy"]) == pytest.approx([60, 30], abs=3)
+    tidy = result.to_dataframe()
+    assert len(tidy) == 12 * len(REGIONS)
+    assert list(tidy["brain"][:7]) == [True] * 6 + [False]
+    assert tidy.loc[0, ["subject", "status_participant", "age"]].tolist() == ["1", "=x", "40"]
+    page = cohort.out / "derivatives" / "group" / "report.html"
+    assert result.to_dataframe("scans")["scan"][0] in page.read_text(encoding="utf-8")
+
+
+def test_a_group_result_with_other_numbers_is_kept(cohort):
+    earlier = cohort.out / "derivatives" / "earlier"
+    for _ in range(2):
+        group(cohort)
+    assert not earlier.exists()
+    fewer = group(cohort, exclude="sub-1_ses-blocked", participant_label=["1", "2"])
+    assert list(fewer.to_dataframe("occupancy")["subject"]) == ["2"]
+    assert len(petbayes.load(earlier / "group.1").to_dataframe("occupancy")) == 8
+
+
+def test_the_group_level_names_what_would_mislead(cohort):
+    run(cohort, participant_label="2", vb=0.05)
+    shutil.rmtree(cohort.root / "sub-3")
+    cohort.add("sub-7_ses-baseline")
+    fits = cohort.out / "derivatives" / "fits"
+    shutil.copytree(next(fits.glob("sub-4*")), fits / "sub-4 copy")
+    result = group(cohort)
+    warnings = " ".join(result.record.warnings)
+    assert "fitted with a different vb" in warnings
+    assert "no longer holds its scan" in warnings
+    assert "no result, and are left out: sub-7_ses-baseline" in warnings
+    assert result.to_dataframe()["scan"].nunique() == 10
+
+
+@pytest.mark.parametrize("options", [{"method": "2tcm"}, {"vb": 0.1}, {"images": True}])
+def test_the_group_level_needs_results_of_the_options_given(fitted, options):
+    with pytest.raises(InputError, match="no result of the participant level"):
+        group(fitted, **options)
 
 
 def test_a_real_study(data, tmp_path):

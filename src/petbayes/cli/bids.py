@@ -63,6 +63,7 @@ def bids(
     select: Names = None,
     derivatives: Annotated[list[Path] | None, _SEVERAL] = None,
     images: Annotated[bool, Parameter(negative="")] = False,
+    maps: bool = True,
     reference: Names = None,
     mask: Path | None = None,
     regions: Path | None = None,
@@ -94,6 +95,8 @@ def bids(
         Datasets with the curves, images or input functions; by default PETPrep's derivatives.
     images
         Fit the images, although there are regional curves.
+    maps
+        Map the voxels of the images, besides fitting their regions.
     reference
         In place of blood: region names, the label of PETPrep's reference, or one mask for all.
     mask
@@ -113,6 +116,7 @@ def bids(
         select=select,
         derivatives=derivatives,
         images=images,
+        maps=maps,
         reference=reference,
         mask=mask,
         regions=regions,

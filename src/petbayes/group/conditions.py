@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from petbayes.core.errors import InputError
@@ -44,15 +45,13 @@ class Condition:
                 terms[column_of(key[0] if key else "ses")] = value
         return cls(text, terms)
 
-    def holds(self, facts: Mapping[str, object]) -> bool:
-        """Whether one scan's facts, by column, meet it."""
-        return all(
-            same_label(column, facts.get(column), value) for column, value in self.terms.items()
-        )
-
     def rows(self, scans: pd.DataFrame) -> pd.DataFrame:
         """The rows that meet it."""
-        return scans.loc[[self.holds(dict(row)) for _, row in scans.iterrows()]]
+        meets = np.ones(len(scans), dtype=bool)
+        for column, wanted in self.terms.items():
+            cells = scans[column].tolist() if column in scans else [None] * len(scans)
+            meets &= np.array([_same(column, cell, wanted) for cell in cells], dtype=bool)
+        return scans[meets]
 
     def require(self, scans: pd.DataFrame, option: str) -> None:
         """Refuse a condition that no scan meets, and say what there is."""
@@ -64,8 +63,7 @@ class Condition:
         raise InputError(f"No scan is {self.text!r}.", f"The scans have {found}.", option)
 
 
-def same_label(column: str, found: object, wanted: str) -> bool:
-    """Whether a fact is the one wanted."""
+def _same(column: str, found: object, wanted: str) -> bool:
     if not isinstance(found, str):
         return False
     if column == "run":

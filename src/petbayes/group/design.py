@@ -126,6 +126,8 @@ def one_each(condition: Condition, scans: pd.DataFrame) -> tuple[pd.DataFrame, l
     """Each person's scan, by subject, and warnings. Nobody's runs are averaged or picked from."""
     rows = condition.rows(scans)
     several = rows["subject"].duplicated(keep=False)
+    if not several.any():
+        return rows.set_index("subject", drop=False), []
     warnings = [
         f"Left out of {condition.text}, since they are scans of one person: "
         f"{', '.join(theirs['scan'])}. Name the condition more fully, or use --exclude."

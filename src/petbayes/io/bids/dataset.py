@@ -22,6 +22,7 @@ from petbayes.io.bids.names import (
     Tree,
     acquisition_of,
     as_label,
+    is_misplaced,
     name_of,
     nearest,
     pet_folder,
@@ -144,7 +145,8 @@ class Dataset:
         else:
             recordings = select.get("recording")
             scans = _refuse_shared_blood([self._with_blood(scan, recordings) for scan in scans])
-        scans = _refuse_twins([scan for scan in scans if selected(scan.entities, select)])
+        chosen = (scan for scan in scans if selected(scan.entities, select))
+        scans = _refuse_twins([_refuse_misplaced(scan) for scan in chosen])
 
         served = {scan.raw for scan in scans}
         of_scans = {key: labels for key, labels in select.items() if key in SCAN_ENTITIES}
@@ -299,11 +301,11 @@ def _petprep_folders(root: Path) -> list[Path]:
 
 
 def _refuse_shared_blood(scans: list[Scan]) -> list[Scan]:
-    """Scans may share a blood file only if they are of one injection: one tracer and TimeZero."""
+    """Scans may share a blood file only if they are of one injection, by tracer and TimeZero."""
 
-    def injection(scan: Scan) -> tuple[str, str]:
+    def injection(scan: Scan) -> tuple[str | None, ...]:
         zero = _key(scan.sidecars, "TimeZero") or scan.entities.get("run")
-        return scan.tracer.casefold(), str(zero)
+        return scan.entities.get("ses"), scan.tracer.casefold(), str(zero)
 
     users = defaultdict(set)
     for scan in scans:
@@ -314,12 +316,22 @@ def _refuse_shared_blood(scans: list[Scan]) -> list[Scan]:
         if not (shared := [path for path in scan.blood if len(users[path]) > 1]):
             return scan
         fault = (
-            f"{shared[0]}: Its name fits scans of different injections. Add the trc or run "
+            f"{shared[0]}: Its name fits scans of different injections. Add the ses, trc or run "
             "entity of the scan that it belongs to."
         )
         return replace(scan, fault=scan.fault or fault)
 
     return [checked(scan) for scan in scans]
+
+
+def _refuse_misplaced(scan: Scan) -> Scan:
+    files = filter(
+        None, [scan.raw, scan.data, *scan.blood, scan.reference, scan.regions, scan.mask]
+    )
+    if path := next(filter(is_misplaced, files), None):
+        fault = f"{path}: Its name and its folder are of different scans. Rename it, or move it."
+        return replace(scan, fault=fault)
+    return scan
 
 
 def _refuse_twins(scans: list[Scan]) -> list[Scan]:

@@ -69,15 +69,15 @@ class Derivatives:
 
     def check(self, raw: Path) -> None:
         """Refuse a folder that holds another dataset, or cannot be written."""
-        check_free(self.root, overwrite=False)
-        if (self.root / DESCRIPTION).exists():
-            makers = json.dumps(read_json(self.root / DESCRIPTION).get("GeneratedBy"))
-            if '"petbayes"' not in makers:
-                raise InputError(
-                    "It holds a dataset that petbayes did not make.",
-                    f"Give a folder of its own, such as {raw / 'derivatives' / 'petbayes'}.",
-                    self.root,
-                )
+        check_free(self.root, overwrite=True)
+        description = self.root / DESCRIPTION
+        makers = read_json(description).get("GeneratedBy") if description.exists() else "petbayes"
+        if '"petbayes"' not in json.dumps(makers) or (self.root / MANIFEST).exists():
+            raise InputError(
+                "It holds a dataset or a result that this command did not make.",
+                f"Give a folder of its own, such as {raw / 'derivatives' / 'petbayes'}.",
+                self.root,
+            )
 
     def describe(self, raw: Path) -> None:
         """Write the dataset's own files. Those that exist are the user's to edit, and stay."""
@@ -208,7 +208,7 @@ def _published(
                 column: {"Units": units[name]} for column, name in bare.items() if units.get(name)
             }
             yield result / f"{table}.tsv", suffix, read_json(own) if own.exists() else keys
-    for image in manifest["images"]:
+    for image in (name for name in manifest["images"] if name != "mean_activity"):
         measure, statistic = _split(image)
         ending = f"meas-{as_label(measure)}_" + (f"stat-{statistic}_" if statistic else "")
         keys = {"Units": units[measure]} if units.get(measure) else {}

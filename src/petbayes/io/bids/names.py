@@ -44,12 +44,15 @@ def as_label(text: str) -> str:
 
 @dataclass(frozen=True)
 class File:
+    """A file with the entities of its name, and the subject and session of its folder."""
+
     path: Path
     entities: Entities
     suffix: str
 
     @property
     def scan(self) -> Entities:
+        """The entities that name a raw scan."""
         return acquisition_of(self.entities)
 
     @property
@@ -58,7 +61,8 @@ class File:
         return self.entities.get("label") or self.entities.get("ref", "")
 
     def applies_to(self, scan: Entities) -> bool:
-        return self.scan.items() <= scan.items()
+        """Whether it has no entity that the scan lacks. Some tools drop a run's leading zeros."""
+        return _unpadded(self.scan).items() <= _unpadded(scan).items()
 
 
 @dataclass(frozen=True)
@@ -69,18 +73,20 @@ class Tree:
 
     @classmethod
     def of(cls, roots: Iterable[Path]) -> "Tree":
+        """Index the datasets in `roots`."""
         tree = cls()
         patterns = [
             f"sub-*/{ses}{kind}/sub-*" for ses in ("", "ses-*/") for kind in ("pet", "anat")
         ]
         for path in sorted(path for root in roots for each in patterns for path in root.glob(each)):
-            entities = entities_of(path)
+            entities = entities_of(path) | _levels_of(path)
             tree.files[entities["sub"]].append(File(path, entities, suffix_of(path)))
         return tree
 
     def find(
         self, suffix: str, endings: tuple[str, ...], subject: str = "", kind: str = "pet"
     ) -> list[File]:
+        """The files of one subject or of all, by suffix, extension and folder."""
         groups = [self.files.get(subject, [])] if subject else self.files.values()
         return [
             file
@@ -89,6 +95,21 @@ class Tree:
             if (file.suffix, file.path.parent.name) == (suffix, kind)
             and file.path.name.lower().endswith(endings)
         ]
+
+
+def is_misplaced(path: Path) -> bool:
+    """Whether the name gives another subject or session than the folder."""
+    levels, named = _levels_of(path), entities_of(path)
+    return any(named.get(key, label) != label for key, label in levels.items())
+
+
+def _levels_of(path: Path) -> Entities:
+    above = path.parents[2].name, path.parents[1].name
+    return entities_of(Path("_".join(above if above[1].startswith("ses-") else above[1:])))
+
+
+def _unpadded(entities: Entities) -> Entities:
+    return entities | ({"run": entities["run"].lstrip("0")} if "run" in entities else {})
 
 
 def nearest(files: Iterable[File]) -> Path | None:

@@ -34,6 +34,7 @@ def bids(
     select: Names = None,
     derivatives: PathLike | Sequence[PathLike] | None = None,
     images: bool = False,
+    maps: bool = True,
     reference: Names | PathLike = None,
     mask: PathLike | None = None,
     regions: PathLike | None = None,
@@ -69,6 +70,8 @@ def bids(
         Where the curves, images or input functions are; by default in PETPrep's derivatives.
     images
         Fit the images, although there are regional curves.
+    maps
+        Set it False to fit the images' regions alone.
     reference
         The reference tissue: region names, the label of PETPrep's curve or mask, or one mask for
         all scans. Without it, each scan's blood is the input.
@@ -103,7 +106,9 @@ def bids(
     folder = Derivatives(_absolute(out))
     folder.check(dataset.root)
     selection = _selection(dataset, _listed(participant_label), _listed(select))
-    arguments, files = _fit_arguments(method, _listed(reference), mask, regions, options)
+    arguments, files = _fit_arguments(
+        method, _listed(reference), mask, regions, options | {"maps": maps}
+    )
     named = {"retest": retest, "occupancy": occupancy, "contrast": contrast, "exclude": exclude}
     named |= {"covariates": covariates, "group_regions": group_regions}
     of_group: dict[str, Any] = {name: _listed(value) for name, value in named.items() if value}
@@ -115,7 +120,9 @@ def bids(
         if is_group:
             from petbayes.workflows.bids.group import choose_results, group_level
 
-            results = choose_results(folder, selection, arguments, maps=images or bool(files))
+            results = choose_results(
+                folder, selection, arguments, maps=maps and (images or bool(files))
+            )
             seed = options.get("seed", 0)
             return group_level(job, dataset, folder, results, selection, seed=seed, **of_group)
         if of_group:
@@ -198,7 +205,9 @@ def _scans(
 ) -> list[Scan]:
     """What to fit, under the names of the results. Faults that all scans share are bad input."""
     reference = arguments.get("reference", [])
-    settings = {name: value for name, value in arguments.items() if name != "reference"}
+    settings = {
+        name: value for name, value in arguments.items() if name not in ("reference", "maps")
+    }
     check_options(with_blood=not reference, **settings)
     images = images or bool(files)
     scans = dataset.scans(
@@ -218,8 +227,9 @@ def _scans(
             "Name a reference tissue with --reference.",
             dataset.root,
         )
-    if arguments.get("pool") and not any(is_image(scan.data) for scan in scans):
-        raise InputError("It applies to images.", "Add --images, or leave it out.", "--pool")
+    for name, option in {"pool": "--pool", "maps": "--no-maps"}.items():
+        if name in arguments and not any(is_image(scan.data) for scan in scans):
+            raise InputError("It applies to images.", "Add --images, or leave it out.", option)
 
     ending = {"seg": _segmentation(files["regions"])} if "regions" in files else {}
     ending |= {"ref": as_label("".join(reference))[:40]} if reference else {}

@@ -144,6 +144,11 @@ def _compare(
     """The tables of one analysis. Its choices and scalars go to the record."""
     found = analyse(estimates, scans, design, seed)
     job.warn(*found.warnings)
+    if not (found.tables or found.warnings):
+        job.warn(
+            f"The scans of {analysis} were tabulated, but not compared. Name two conditions with "
+            "--retest, --occupancy or --contrast."
+        )
     job.record.settings["seed"] = seed
     job.record.settings.setdefault("analyses", {})[analysis] = {
         "retest": design.retest and label(design.retest),

@@ -13,7 +13,6 @@ from typing import Any
 import pandas as pd
 
 from petbayes.core.errors import InputError
-from petbayes.core.progress import shown_on
 from petbayes.core.threads import thread_count
 from petbayes.io.bids.dataset import Scan
 from petbayes.io.bids.derivatives import Derivatives, replacing
@@ -96,7 +95,7 @@ def fit_scan(plan: Plan, scan: Scan) -> Outcome:
     """Bring one scan's result up to date. Whatever goes wrong is this scan's failure alone."""
     name = name_of(scan.entities)
     try:
-        with plan.out.holding(plan.out.fits / name), shown_on(None):
+        with plan.out.holding(plan.out.fits / name):
             outcome = _update(plan, scan, plan.out.fits / name)
         plan.out.failure(name).unlink(missing_ok=True)
     except InputError as error:
