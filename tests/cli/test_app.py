@@ -15,7 +15,7 @@ from tests.report import samples
 BUSY = """
 import sys, time
 from pathlib import Path
-from petbayes.cli import app
+from petbayes.cli import app, process
 from petbayes.core.threads import map_threads
 from petbayes.io.folder import staged
 
@@ -26,9 +26,9 @@ def work(*_, **__):
         map_threads(time.sleep, [60, 60])
 
 app.build_app = lambda _: work
-app.run()
+process.run()
 """
-RUN = [sys.executable, "-c", "from petbayes.cli.app import run; run()"]
+RUN = [sys.executable, "-c", "from petbayes.cli.process import run; run()"]
 
 
 @pytest.fixture

@@ -1,14 +1,8 @@
 """The `petbayes` command."""
 
 import errno
-import gc
-import io
-import os
-import signal
 import sys
-import threading
 from collections.abc import Sequence
-from typing import Any, NoReturn
 
 from cyclopts import App, CycloptsError
 
@@ -26,9 +20,6 @@ COMMANDS: dict[str, str] = {
     "project": "Project an image to a sinogram.",
     "histogram": "Sort list-mode events into sinograms.",
 }
-
-_INTERRUPTED = 128 + signal.SIGINT
-_STOPPED = "Stopped. No partial result was kept."
 
 
 def build_app(arguments: Sequence[str]) -> App:
@@ -51,10 +42,7 @@ def build_app(arguments: Sequence[str]) -> App:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command.
-
-    The exit status is 0 when done, 2 for bad input, 130 after Ctrl-C and 1 for anything else.
-    """
+    """Run one command. The exit status is 0 when done, 2 for bad input and 1 for anything else."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         with shown_on(ProgressDisplay()):
@@ -75,47 +63,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         print_error("Error: Out of memory. Use fewer --threads, or a machine with more.")
         return 1
-    except KeyboardInterrupt:
-        print_error(_STOPPED)
-        return _INTERRUPTED
-
-
-def run() -> NoReturn:
-    """`main` as a process of its own, which a signal stops at once and cleanly."""
-    gc.set_threshold(200_000)  # searching the imports for cycles takes a tenth of a short job
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    signals = _catch_signals()
-    try:
-        status = main()
-    except Exception:
-        if not signals:  # else it is the interrupt, as a compiler or an import has wrapped it
-            raise
-        print_error(_STOPPED)
-    if signals:
-        os._exit(128 + signals[0])  # a plain exit would wait for the kernels still running
-    gc.freeze()
-    sys.exit(status)
-
-
-def _catch_signals() -> list[int]:
-    """Treat a request to terminate as Ctrl-C. The list holds the signals as they come."""
-    signals: list[int] = []
-
-    def interrupt(number: int, _: Any) -> None:
-        signals.append(number)
-        raise KeyboardInterrupt
-
-    def interrupt_again(lost: Any) -> None:
-        """Python drops what is raised inside a finaliser or a callback of the compiler's."""
-        if lost.exc_type is KeyboardInterrupt:
-            threading.Timer(0.01, signal.raise_signal, [signal.SIGTERM]).start()
-        else:
-            sys.__unraisablehook__(lost)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, interrupt)
-    sys.unraisablehook = interrupt_again
-    return signals

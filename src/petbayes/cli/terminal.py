@@ -59,9 +59,9 @@ class ProgressDisplay:
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.TaskProgressColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TextColumn("left", style="dim"),
             progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.fields[between]}"),
+            progress.TimeElapsedColumn(),
             console=self._screen,
             refresh_per_second=4,
             speed_estimate_period=120,
@@ -87,7 +87,9 @@ class ProgressDisplay:
 
     def _bar(self, description: str, total: float | None) -> Iterator[Advance]:
         with self._lock:
-            task = self._bars.add_task(printable(description), total=total)
+            task = self._bars.add_task(
+                printable(description), total=total, between="left, after" if total else ""
+            )
             self._bars.start()
 
         def advance(steps: float) -> None:

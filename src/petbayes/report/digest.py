@@ -6,10 +6,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from petbayes.core.arrays import Bools
+from petbayes.core.image import Image
 from petbayes.core.outputs import Outputs
 from petbayes.report.text import cell, counted, number, spelled_out, unit_of, with_unit
 
 _SAMPLED_VOXELS = 200_000
+_FAINT = 0.05
 _SHORT_TABLES = ("accuracy", "agreement", "overview", "scans", "kinpar", "regions", "truth")
 
 
@@ -18,10 +21,25 @@ def main_parameter(outputs: Outputs) -> str:
     return str(outputs.record.summary.get("parameter") or "")
 
 
+def main_image(outputs: Outputs) -> str | None:
+    """The name of the image that matters most."""
+    parameter = main_parameter(outputs)
+    return parameter if parameter in outputs.images else next(iter(outputs.images), None)
+
+
 def finite_sample(values: NDArray[Any]) -> NDArray[Any]:
     """The finite values, evenly thinned to as many as a percentile needs."""
     finite = values[np.isfinite(values)]
     return finite[:: max(finite.size // _SAMPLED_VOXELS, 1)].astype(float)
+
+
+def occupied(image: Image) -> Bools:
+    """The voxels that have a value, or where all have one, those that are not nearly empty."""
+    finite = np.isfinite(image.values)
+    if not finite.all():
+        return finite
+    sizes = np.abs(image.values, dtype=np.float32)
+    return sizes > _FAINT * np.percentile(finite_sample(sizes), 99.9)
 
 
 def headline(outputs: Outputs) -> str:
@@ -135,10 +153,12 @@ def _comparison_headline(outputs: Outputs) -> str:
 
 
 def _map_statistics(outputs: Outputs) -> pd.DataFrame:
-    main = main_parameter(outputs) or next(iter(outputs.images))
-    rows = []
-    for name in (main, f"{main}_sd"):
-        if name in outputs.images and (values := finite_sample(outputs.images[name].values)).size:
+    main = main_image(outputs) or ""
+    where, rows = occupied(outputs.images[main]), []
+    for name in filter(outputs.images.__contains__, (main, f"{main}_sd")):
+        if (values := finite_sample(outputs.images[name].values[where])).size:
             title = with_unit(name, unit_of(name, outputs.record.units))
-            rows.append([title, *np.percentile(values, [5, 50, 95])])
-    return pd.DataFrame(rows, columns=["map", "5th percentile", "median", "95th percentile"])
+            rows.append([title, int(where.sum()), *np.percentile(values, [5, 50, 95])])
+    return pd.DataFrame(
+        rows, columns=["map", "voxels", "5th percentile", "median", "95th percentile"]
+    )

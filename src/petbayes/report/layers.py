@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from petbayes.core.image import Grid, Image
 from petbayes.core.outputs import Outputs
-from petbayes.report.digest import finite_sample, main_parameter
+from petbayes.report.digest import finite_sample, main_parameter, occupied
 from petbayes.report.text import unit_of
 
 _TITLES = {
@@ -26,7 +26,6 @@ _TITLES = {
 }
 _SUFFIXES = {"sd": "SD", "lo": "lower 95% limit", "hi": "upper 95% limit"}
 _COUNTS = {"order": "components", "ess": "draws", "findings": "number", "status": "code"}
-_FAINT = 0.05
 _UNDERLAYS = ("anatomy", "mean_activity")
 
 
@@ -80,12 +79,6 @@ def layer(outputs: Outputs, name: str) -> Layer:
     return Layer(name, title, image, unit, colour_map, limits, is_discrete, labels)
 
 
-def main_image(outputs: Outputs) -> str | None:
-    """The name of the image that matters most."""
-    parameter = main_parameter(outputs)
-    return parameter if parameter in outputs.images else next(iter(outputs.images), None)
-
-
 def underlay(outputs: Outputs, grid: Grid) -> Layer | None:
     """The anatomy, or else the mean activity, on `grid`."""
     name = next((name for name in _UNDERLAYS if name in outputs.images), None)
@@ -101,10 +94,7 @@ def underlay(outputs: Outputs, grid: Grid) -> Layer | None:
 
 def view_of(image: Image) -> View:
     """The box around what an image shows, and a voxel near its middle."""
-    shown = np.isfinite(image.values)
-    if shown.all():
-        sizes = np.abs(image.values, dtype=np.float32)
-        shown = sizes > _FAINT * np.percentile(finite_sample(sizes), 99.9)
+    shown = occupied(image)
     box, voxel = [], []
     for others in ((1, 2), (0, 2), (0, 1)):
         profile = shown.sum(axis=others)

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from petbayes.core.image import Image
 from petbayes.core.outputs import Outputs
 from petbayes.report.content import Chart, Section, literal
-from petbayes.report.layers import Layer, View, cropped, layer, main_image, underlay, view_of
+from petbayes.report.digest import main_image
+from petbayes.report.layers import Layer, View, cropped, layer, underlay, view_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,7 +8,8 @@ import pandas as pd
 
 from petbayes.core.outputs import Outputs
 from petbayes.report.content import BLUE, GREY, INK, Chart, Section, label_axes, log_ticks
-from petbayes.report.layers import layer, main_image, view_of
+from petbayes.report.digest import main_image
+from petbayes.report.layers import layer, view_of
 from petbayes.report.maps import map_chart
 from petbayes.report.text import cell, counted, tabulate, unit_of, with_unit
 

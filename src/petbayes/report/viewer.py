@@ -14,8 +14,8 @@ from isal import igzip
 from petbayes.core.image import Grid, Image
 from petbayes.core.outputs import Outputs
 from petbayes.io.nifti import to_nibabel
-from petbayes.report.digest import estimate_columns
-from petbayes.report.layers import Layer, View, cropped, layer, main_image, underlay, view_of
+from petbayes.report.digest import estimate_columns, main_image
+from petbayes.report.layers import Layer, View, cropped, layer, underlay, view_of
 from petbayes.report.text import printable
 
 _MOST_VOXELS = 2_500_000

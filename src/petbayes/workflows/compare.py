@@ -18,15 +18,13 @@ from petbayes.io.folder import MANIFEST
 from petbayes.io.images import ImageSource, is_image, read_image
 from petbayes.io.labels import read_mask
 from petbayes.io.tables import read_table, source_name
-from petbayes.report.digest import estimate_columns, main_parameter
+from petbayes.report.digest import estimate_columns, main_parameter, occupied
 from petbayes.report.text import unit_of
 from petbayes.stats.agreement import agreement
 from petbayes.workflows.job import Job, running
 from petbayes.workflows.result import PathLike, Result, load
 
 _STATISTICS = ("bias", "bias_lo", "bias_hi", "limit_lo", "limit_hi", "rmse")
-_BACKGROUND = 0.05
-"""The share of an activity image's 99th percentile below which a voxel counts as empty."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -280,6 +278,6 @@ def _compared_voxels(
             job.uses("mask", Path(mask))
         with blame(source_name(mask, "mask")):
             return _on_grid(read_mask(mask), grid) >= 0.5
-    sizes = [np.abs(np.nan_to_num(values)) for values in maps]
-    share = _BACKGROUND if parameter == "activity" else 0.0
-    return np.any([size > share * np.percentile(size, 99) for size in sizes], axis=0)
+    if parameter == "activity":
+        return np.any([occupied(Image(np.nan_to_num(values), grid)) for values in maps], axis=0)
+    return np.any([np.nan_to_num(values) != 0 for values in maps], axis=0)
