@@ -12,6 +12,7 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --strict
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 $(BIN)/python:
