@@ -26,7 +26,9 @@ def cores(phantom):
     for level in np.unique(phantom.values):
         core = ndimage.binary_erosion(body & (phantom.values == level), np.ones((3, 3, 1)))
         parts, count = ndimage.label(core)
-        yield from ((float(level), parts == part + 1) for part in range(count))
+        for part in range(1, count + 1):
+            if np.count_nonzero(parts == part) >= 10:  # not a chance voxel of a blurred edge
+                yield float(level), parts == part
 
 
 def region_means(phantom, image):

@@ -34,7 +34,7 @@ class Vector(types.Type):  # type: ignore[misc]
         super().__init__(f"float32x{lanes}")
 
 
-@register_model(Vector)  # type: ignore[untyped-decorator]
+@register_model(Vector)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: Vector) -> None:
         super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))

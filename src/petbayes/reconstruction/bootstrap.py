@@ -82,7 +82,8 @@ def bootstrap(
     regions = sparse.csr_array((0, prior.source.size)) if regions is None else regions
     mode = solve_map(model, prior, tolerance=_TOLERANCE / 10).theta
     drawer = _Drawer(model, replace(prior, start=mode), int(rng.integers(2**63)))
-    sums, squares, means, kept, unfinished = np.zeros(len(mode)), np.zeros(len(mode)), [], [], 0
+    sums, squares, means, unfinished = np.zeros(len(mode)), np.zeros(len(mode)), [], 0
+    kept: list[Floats] = []
     results = _on_threads(drawer, draws) if map is None else map(drawer, range(draws))
     for theta, converged in results:
         sums += theta - mode

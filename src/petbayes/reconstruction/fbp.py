@@ -59,7 +59,7 @@ def _line_integrals(model: CountModel, frame: int, distances: Floats) -> Singles
     def correct(view: int) -> None:
         terms = model.terms(slice(view, view + 1))
         prompts, mult, additive = (t.reshape(*geometry.shape[1:], -1)[..., frame] for t in terms)
-        is_live = (mult > 0).all(axis=1)
+        is_live = mult.min(axis=1) > 0
         values = (prompts / np.where(mult > 0, mult, 1) - additive).sum(axis=1) * factors
         _interpolate(rays.distance[:, 0].copy(), values, is_live, distances, lines[view])
         is_seen[view] = is_live.any(axis=0)

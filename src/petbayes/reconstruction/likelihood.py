@@ -157,8 +157,9 @@ class CountModel:
         total = np.sum(self.sensitivity, (0, 1, 2), np.float64, where=self.support)
         return (self.support * (self.counts() / np.maximum(total, 1e-300))).astype(np.float32)
 
-    def _flat_terms(self, views: slice) -> list[Singles]:
-        return [term.ravel() for term in self.terms(views)]
+    def _flat_terms(self, views: slice) -> tuple[Singles, Singles, Singles]:
+        prompts, mult, additive = self.terms(views)
+        return prompts.ravel(), mult.ravel(), additive.ravel()
 
     def _blocks(self) -> list[slice]:
         shape = self.prompts.shape
@@ -226,7 +227,7 @@ def _ratios(
         mean = _mean(lines[i], mult[i], additive[i])
         is_filled = (prompts[i] > np.float32(FLOOR)) & (mult[i] > 0)
         ratios[i] = mean / prompts[i] if is_filled else np.float32(1)
-        empty += np.float32(0) if is_filled else mean
+        empty += np.float64(np.float32(0) if is_filled else mean)
     return empty
 
 

@@ -32,6 +32,7 @@ MOST_PASSES = 500
 _PAIRS = 8
 _REFRESH = 25
 _EPOCHS_PER_SNAPSHOT = 2
+_STEP, _MOMENTUM = np.float32(0.5), np.float32(0.75)
 _STALLED = 0.3
 """Subsets have done their part when the objective falls by over this share of its last fall."""
 
@@ -136,13 +137,14 @@ def _newton_step(
 def variance_reduced(
     model: CountModel, prior: Penalty, theta: Floats, subsets: int, passes: int
 ) -> Progress:
-    """Preconditioned SVRG (Johnson and Zhang 2013), at each snapshot, for up to `passes` passes.
+    """Preconditioned SVRG (Johnson and Zhang 2013) with momentum, for up to `passes` passes.
 
     A subset's gradient, less its own at the last snapshot, updates the snapshot's full gradient.
-    The noise so vanishes at the mode. A snapshot counts as a pass.
+    The noise so vanishes at the mode. Each snapshot is yielded, and counts as a pass.
     """
     parts, stride = model.subsets(subsets), _spreading_stride(subsets)
     stored = np.empty((subsets, len(theta)), np.float32)
+    step = np.zeros_like(theta)
     values, done, part = [math.inf, math.inf], 0, 0
     while True:
         image, value = prior.image(theta), prior.value_and_gradient(theta)[0]
@@ -168,8 +170,9 @@ def variance_reduced(
             free = (theta > 0) | (gradient < 0)
             # A line with counts and no background has an endless slope at zero, so no step may
             # empty a voxel at once, and none may be longer than an EM update's.
-            step = np.clip(-scale(free * gradient), -0.7 * theta, longest)
-            theta = (theta + free * step) * (theta + step > 1e-6 * longest)
+            step = _MOMENTUM * step - _STEP * scale(free * gradient)
+            step = free * np.clip(step, -0.7 * theta, longest)
+            theta = (theta + step) * (theta + step > 1e-6 * longest)
         done += 1 + epochs
 
 

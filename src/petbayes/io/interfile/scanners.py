@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 from petbayes.core.errors import InputError
 from petbayes.core.scanner import HR_PLUS, MMR, Scanner
@@ -83,7 +84,8 @@ def read_scanner(header: Header) -> Scanner:
             f"Add STIR's 'Scanner parameters' keys to it, or name one of {names}.",
             header.path,
         )
-    defaults = vars(known) if known else {"depth": 0.0, "bin_size": 0.0, "view_offset": 0.0}
+    defaults: dict[str, Any] = {"depth": 0.0, "bin_size": 0.0, "view_offset": 0.0}
+    defaults |= vars(known) if known else {}
     lengths = {
         attribute: defaults[attribute]
         if key not in header and attribute in defaults
