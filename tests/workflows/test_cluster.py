@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -62,6 +63,30 @@ def test_a_script_needs_no_main_guard(tmp_path):
     )
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     assert (done.stdout, done.stderr) == ("[1, 2]\n", "")
+
+
+@pytest.mark.parametrize("stop", ["interrupt", "kill"])
+def test_processes_end_quietly_with_their_parent(stop):
+    script = (
+        "import time\n"
+        "from petbayes.workflows.cluster import map_tasks\n"
+        "def nap(seconds):\n"
+        "    print(flush=True)\n"
+        "    time.sleep(seconds)\n"
+        "try:\n"
+        "    list(map_tasks(nap, [600] * 9, processes=2))\n"
+        "except KeyboardInterrupt:\n"
+        "    pass\n"
+    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], start_new_session=True, **pipes) as run:
+        assert [run.stdout.readline() for _ in range(2)] == ["\n", "\n"]
+        if stop == "kill":
+            run.kill()
+        else:
+            os.killpg(run.pid, signal.SIGINT)  # as a terminal does
+        _, errors = run.communicate(timeout=60)  # the pipes close when the last process has ended
+    assert "Traceback" not in errors
 
 
 def test_a_scheduler_that_is_not_there_is_named(monkeypatch):

@@ -1,6 +1,11 @@
 """Many independent tasks, on this machine or on a Dask cluster."""
 
+import os
 import pickle
+import signal
+import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
@@ -66,11 +71,14 @@ def _in_processes(
 
     done, width = 0, len(items)
     while done < len(items):
-        pool = ProcessPoolExecutor(min(processes, width))
+        pool = ProcessPoolExecutor(
+            min(processes, width), initializer=_follow, initargs=[os.getpid()]
+        )
         try:
-            for result in pool.map(function, items[done : done + width]):
+            futures = deque(pool.submit(function, item) for item in items[done : done + width])
+            while futures:
+                yield futures.popleft().result()
                 done += 1
-                yield result
             width = len(items)
         except BrokenProcessPool:  # any running task may have killed it: try the next one alone
             if width == 1:
@@ -81,6 +89,18 @@ def _in_processes(
             width = len(items) if width == 1 else 1
         finally:
             pool.shutdown(kill_workers=True)
+
+
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent process, and end when that is gone, even if it was killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _on_cluster(
