@@ -2,7 +2,8 @@
 
     python -m benchmarks.reading [VOXELS_IN_MILLIONS ...]
 
-Each reading runs in a process of its own, and excludes the imports.
+Each reading runs in a process of its own, and excludes the imports. Small images are read three
+times, and the quickest counts.
 """
 
 import gzip
@@ -59,9 +60,10 @@ def measured(read):
     return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
-def row(name, reader, read):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        seconds, gigabytes = pool.submit(measured, read).result()
+def row(name, reader, read, runs=1):
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        seconds, gigabytes = min(pool.map(measured, [read] * runs))
     print(f"| {name} | {reader} | {seconds:.2f} s | {gigabytes:.2f} GB |")
 
 
@@ -72,9 +74,9 @@ def main():
     try:
         for millions in map(int, sys.argv[1:] or [1, 20]):
             write(millions, igzip.compress(noise.tobytes(), 1))
-            row(f"{millions * 10**6:,} × 32", "petbayes", by_petbayes)
+            row(f"{millions * 10**6:,} × 32", "petbayes", by_petbayes, 1 if millions > 5 else 3)
             if millions <= 5:  # it needs several times the image's size
-                row(f"{millions * 10**6:,} × 32", "nibabel", by_nibabel)
+                row(f"{millions * 10**6:,} × 32", "nibabel", by_nibabel, 3)
         write(100, gzip.compress(bytes(4 * 10**6)))
         row("A gzip bomb of 12.8 GB, under a cap of 2 GB", "petbayes refuses it", refusing)
     finally:

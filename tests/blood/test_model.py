@@ -1,9 +1,15 @@
+import contextlib
+import os
+from typing import get_args
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 
 from petbayes.blood.model import MARGIN, fit_blood
-from petbayes.core.blood import BloodSamples, Series
+from petbayes.core.blood import BloodSamples, Quantity, Series
 from petbayes.core.errors import InputError
 from petbayes.core.frames import Frames
 
@@ -150,3 +156,32 @@ def test_what_is_missing_is_said():
     np.testing.assert_array_equal(fit.input.whole_blood, fit.input.parent_plasma)
     assert "peak may be missing" in fit.warnings[0]
     assert "no parent fraction" in fit.warnings[1]
+
+
+@st.composite
+def any_series(draw):
+    quantity = draw(st.sampled_from(get_args(Quantity)))
+    rng = np.random.default_rng(draw(st.integers(0, 999)))
+    time = draw(st.sampled_from([MANUAL, LATE, FINE[:600], FINE[::10], FINE[:1]]))
+    time = time[rng.random(len(time)) < draw(st.sampled_from([1, 1, 0.5]))]
+    values = fraction(time) if quantity in ("parent_fraction", "plasma_to_blood") else plasma(time)
+    values = values * rng.normal(1, draw(st.sampled_from([0, 0.1, 2])), len(time))
+    values = values.clip(0.01, 1) if quantity in ("parent_fraction", "plasma_to_blood") else values
+    recording = draw(st.sampled_from(["manual", "autosampler"]))
+    shift, dispersion = draw(st.sampled_from([0, -100, -6000])), draw(st.sampled_from([0, 5]))
+    return Series(quantity, recording, time + shift, values, dispersion)
+
+
+@settings(
+    max_examples=int(os.environ.get("PETBAYES_FUZZ", "80")),
+    derandomize=True,
+    deadline=None,
+    database=None,
+)
+@given(st.lists(any_series().filter(lambda series: len(series.time)), min_size=1, max_size=4))
+def test_any_recordings_give_a_finite_input_or_a_message(series):
+    with contextlib.suppress(InputError):
+        fit = fitted(*series)
+        assert np.isfinite([fit.input.parent_plasma, fit.input.whole_blood]).all()
+        assert (np.diff(fit.input.time) > 0).all()
+        assert np.isfinite(fit.tables()["blood_fits"].value).all()

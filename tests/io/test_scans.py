@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import struct
 import time
@@ -6,6 +7,8 @@ import tracemalloc
 import nibabel
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from isal import igzip
 
 from petbayes.core.errors import InputError
@@ -164,3 +167,15 @@ def test_other_wrong_images(tmp_path):
         read_image(tmp_path / "a.png")
     with pytest.raises(InputError, match="3 volumes"):
         read_image(nibabel.Nifti1Image(VALUES, AFFINE))
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(st.dictionaries(st.integers(4, 343), st.sampled_from([0, 1, 127, 128, 255]), max_size=30))
+def test_damaged_headers_give_a_scan_or_a_message(tmp_path_factory, damage):
+    content, path = bytearray(WHOLE), tmp_path_factory.getbasetemp() / "damaged.nii"
+    for place, byte in damage.items():
+        content[place] = byte
+    path.write_bytes(content)
+    with contextlib.suppress(InputError):
+        scan = read_scan(path, KEYS, need_unit=True)
+        assert scan.voxels().values.shape == (scan.grid.size, 3)

@@ -63,8 +63,8 @@ def is_continuous(series: Series) -> Bools:
     """Which samples an autosampler took. PMOD keeps both kinds in one file."""
     if "auto" in series.recording.lower():
         return np.ones(len(series.time), bool)
-    close = np.diff(series.time) <= _CONTINUOUS_STEP
-    dense = np.append(close, False) | np.append(False, close)
+    close = np.diff(series.time, prepend=-np.inf, append=np.inf) <= _CONTINUOUS_STEP
+    dense = close[:-1] | close[1:]
     return dense & (dense.sum() >= _CONTINUOUS_COUNT)
 
 

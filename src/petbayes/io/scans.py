@@ -1,6 +1,7 @@
 """A dynamic scan from a table or a 4D image: in Bq/mL, decay-corrected to injection."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from petbayes.core.arrays import Bools, Floats
 from petbayes.core.errors import InputError, blame
 from petbayes.core.image import Grid
 from petbayes.core.progress import task
+from petbayes.core.threads import thread_count
 from petbayes.io.curves import TableScan as TableScan
 from petbayes.io.curves import read_curves
 from petbayes.io.images import is_image, open_image
@@ -82,7 +84,7 @@ class ImageScan:
         """Each frame in turn: (i, j, k) float32."""
         scales = self.acquisition.unit_scale * self.acquisition.decay_scale
         with blame(self._name):
-            for volume, scale in zip(self._stored.read(), scales, strict=True):
+            for volume, scale in zip(_ahead(self._stored.read()), scales, strict=True):
                 with np.errstate(over="ignore", invalid="ignore"):
                     if scale != 1:
                         volume = volume * np.float32(scale)
@@ -114,6 +116,18 @@ class ImageScan:
                 mean += share * volume
                 advance(1)
         return Voxels(frames.T, mask, mean)
+
+
+def _ahead(volumes: Iterator[NDArray[Any]]) -> Iterator[NDArray[Any]]:
+    """Unpack the next volume on a second thread while the caller works on this one."""
+    if thread_count() == 1:
+        yield from volumes
+        return
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, volumes, None)
+        while (volume := coming.result()) is not None:
+            coming = reader.submit(next, volumes, None)
+            yield volume
 
 
 def read_scan(

@@ -16,8 +16,7 @@ from petbayes.core.frames import OVERLAP_TOLERANCE, Frames
 from petbayes.core.nuclides import decay_constant, nuclide_name
 from petbayes.core.units import ACTIVITY_UNIT, activity_scale, is_activity_unit
 from petbayes.io.inheritance import applicable, raw_sidecars
-from petbayes.io.metadata import Keys, Seconds, validate
-from petbayes.io.metadata import read_json as read_json
+from petbayes.io.metadata import Keys, Seconds, read_json, validate
 from petbayes.io.text import PathLike
 from petbayes.io.turku import read_sif
 

@@ -10,7 +10,7 @@ import re
 import unicodedata
 import warnings
 import zipfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_CELLS = 5_000_000
+MAX_COLUMNS = 50_000
 _HEADER_WITHIN = 100
 """Rows from the top within which the header must lie."""
 
@@ -184,7 +185,9 @@ def split_lines(text: str, separator: str | None) -> Iterator[Row]:
             rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         yield from (row for row in _tidy(rows) if not _is_comment(row[1]))
     except csv.Error:
-        raise InputError("A quotation mark is never closed.", "Remove or close it.") from None
+        raise InputError(
+            "It has an endless cell.", "Check the file for a quotation mark left open."
+        ) from None
 
 
 def _is_comment(cells: list[str]) -> bool:
@@ -192,8 +195,12 @@ def _is_comment(cells: list[str]) -> bool:
     return re.match(r"#( |$)" if any(cells[1:]) else "#|```", cells[0]) is not None
 
 
-def _tidy(rows: Iterable[Iterable[object]]) -> Iterator[Row]:
+def _tidy(rows: Iterable[Sequence[object]]) -> Iterator[Row]:
     for line, row in enumerate(rows, 1):
+        if len(row) > MAX_COLUMNS:
+            raise InputError(
+                f"Line {line} has more than {MAX_COLUMNS:,} cells.", "Split the table."
+            )
         cells = ["" if cell is None else str(cell).strip() for cell in row]
         if not "".join(cells).isascii():
             cells = [unicodedata.normalize("NFC", cell).replace("\xa0", " ") for cell in cells]

@@ -10,6 +10,7 @@ from petbayes.core.errors import InputError
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 64 << 20
+MAX_LINES = 500_000
 
 
 def as_path(source: object) -> Path | None:
@@ -42,7 +43,10 @@ def decode(content: bytes) -> str:
     match = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=1).best()
     if match is None:
         raise InputError("This is not a text file.", "Check the file, and save it as UTF-8.")
-    return str(match)
+    text = str(match)
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise InputError(f"It has more than {MAX_LINES:,} lines.", "Split it, or check the file.")
+    return text
 
 
 def read_text(path: Path) -> str:

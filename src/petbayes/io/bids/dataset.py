@@ -29,7 +29,7 @@ from petbayes.io.bids.names import (
     selected,
 )
 from petbayes.io.inheritance import DESCRIPTION, applicable, entities_of
-from petbayes.io.sidecar import read_json
+from petbayes.io.metadata import read_json
 
 _IMAGES = (".nii", ".nii.gz")
 _NUCLIDE = re.compile(r"^(\[\w+-?\w*\]|\d+[A-Za-z]{1,2}-)")

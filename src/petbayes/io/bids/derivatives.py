@@ -24,8 +24,8 @@ from petbayes.core.errors import InputError
 from petbayes.io.bids.names import Entities, as_label, name_of, pet_folder
 from petbayes.io.folder import MANIFEST, check_free, listed_files
 from petbayes.io.inheritance import DESCRIPTION, entities_of
+from petbayes.io.metadata import read_json
 from petbayes.io.results import write_json
-from petbayes.io.sidecar import read_json
 
 BIDS_VERSION = "1.10.1"
 

@@ -19,7 +19,7 @@ from petbayes.io.bids.derivatives import Derivatives, replacing
 from petbayes.io.bids.names import name_of
 from petbayes.io.folder import MANIFEST
 from petbayes.io.images import is_image
-from petbayes.io.sidecar import read_json
+from petbayes.io.metadata import read_json
 from petbayes.workflows.cluster import Scheduler, map_tasks
 from petbayes.workflows.fit.command import fit
 from petbayes.workflows.job import file_hash
