@@ -10,7 +10,7 @@ from petbayes.core.arrays import Floats, Ints
 from petbayes.core.image import Grid
 from petbayes.core.threads import map_threads
 from petbayes.reconstruction.outline import Outline, find_outline
-from petbayes.reconstruction.tissue_fit import TissueFit, fit_image, tissue_design
+from petbayes.reconstruction.tissue_fit import TissueFit, normal_inverse, tissue_design
 from petbayes.spatial.fractions import Fractions
 
 _RADII_MM = (4.0, 6.0, 9.0, 14.0)
@@ -28,15 +28,13 @@ class Lesion:
 
     Attributes
     ----------
-    core
-        (1, voxels) the operator that averages an image over the voxels that it fills.
-    expected
-        The mean activity there, were the tissues as they are around it.
+    probes
+        (2, voxels) the operator from a flat image to its mean over the voxels that the lesion
+        fills, and to what that mean would be if the tissues there were as they are around it.
     """
 
     outline: Outline
-    core: sparse.csr_array
-    expected: float
+    probes: sparse.csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +64,7 @@ def find_lesions(fit: TissueFit, rng: np.random.Generator) -> Search:
     Peaks of the filtered score are the candidates, and the likelihood of each one's best outline
     decides. The tissues are then fitted again, and the search repeats.
     """
+    fit = fit.refined()
     labelled, spread = fit.fractions, _spread_of_blobs(fit, rng)
     first = z = fit.head * _blobs(fit.score, fit.grid) / spread
     outlines: list[Outline] = []
@@ -73,26 +72,32 @@ def find_lesions(fit: TissueFit, rng: np.random.Generator) -> Search:
         if not (found := _significant(fit, z)):
             break
         outlines += found
-        fit = TissueFit.of(reduce(with_lesion, found, fit.fractions), fit.pilot, fit.image)
+        fit = TissueFit.of(
+            reduce(with_lesion, found, fit.fractions), fit.pilot, fit.image, fit.knots_mm
+        )
         z = fit.head * _blobs(fit.score, fit.grid) / spread
-    strongest = np.take_along_axis(first, np.abs(first).argmax(axis=0)[None], axis=0)[0]
     lesions = [_described(outline, labelled, fit, outlines) for outline in outlines]
-    evidence = np.where(fit.head, strongest, np.nan)
+    evidence = np.where(fit.head, strongest(first), np.nan)
     return Search(fit.fractions, lesions, evidence, _misfit(z[0][fit.head]))
+
+
+def strongest(maps: Floats) -> Floats:
+    """(n, i, j, k) to the value farthest from zero in each voxel."""
+    return np.take_along_axis(maps, np.abs(maps).argmax(axis=0)[None], axis=0)[0]
 
 
 def _described(
     outline: Outline, labelled: Fractions, fit: TissueFit, others: list[Outline]
 ) -> Lesion:
     voxels = outline.voxels[outline.shares >= 0.9 * outline.shares.max()]
-    entries = np.full(len(voxels), 1 / len(voxels)), voxels, [0, len(voxels)]
-    core = sparse.csr_array(entries, shape=(1, fit.grid.size))
+    core = np.bincount(voxels, minlength=fit.grid.size) / len(voxels)
     points = fit.grid.to_world(np.moveaxis(np.indices(fit.grid.shape), 0, -1))
     beyond = np.linalg.norm(points - outline.centre, axis=-1) - outline.diameter / 2
     weights = np.exp(-0.5 * (beyond / _SURROUNDINGS_MM) ** 2) + 1e-4
     weights.flat[np.concatenate([other.voxels for other in others])] = 0
-    design = tissue_design(labelled, fit.pilot.model.support, uniform=True)
-    return Lesion(outline, core, float((core @ design @ fit_image(design, fit.image, weights))[0]))
+    design = tissue_design(labelled, fit.pilot.model.support, knots_mm=None)
+    expected = weights.ravel() * (design @ normal_inverse(design, weights)(core @ design))
+    return Lesion(outline, sparse.csr_array(np.array([core, expected])))
 
 
 def _significant(fit: TissueFit, z: Floats) -> list[Outline]:

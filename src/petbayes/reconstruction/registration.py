@@ -45,7 +45,7 @@ class _Problem:
             self.pilot.image,
             self.pilot.model.support,
         )
-        design, grid = tissue_design(fractions, support, uniform=True), fractions.grid
+        design, grid = tissue_design(fractions, support, knots_mm=None), fractions.grid
         fitted = (design @ fit_image(design, image, support)).reshape(grid.shape)
         model, seen = (ndimage.gaussian_filter(x, blur / grid.voxel_size) for x in (fitted, image))
         change = _change_by_gradient(model, grid, motion) @ self.free.T
@@ -56,7 +56,7 @@ class _Problem:
     def sharp_change(self, motion: Motion) -> sparse.csr_array:
         """(voxels, directions) J, by differences of the fractions: it keeps the labels' edges."""
         fractions, support = self.fractions(motion), self.pilot.model.support
-        *levels, outside = fit_counts(tissue_design(fractions, support, uniform=True), self.pilot)
+        *levels, outside = fit_counts(tissue_design(fractions, support, knots_mm=None), self.pilot)
         contrast = dict(zip(fractions.classes, np.array(levels) - outside, strict=True))
 
         def image(step: Floats) -> Floats:

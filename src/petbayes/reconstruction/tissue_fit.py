@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import fft, sparse
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from petbayes.core.arrays import Bools, Floats
@@ -18,13 +18,14 @@ from petbayes.core.image import Grid
 from petbayes.reconstruction.evidence import Pilot
 from petbayes.spatial.fractions import Fractions
 
-TISSUE_KNOTS_MM = 24.0
-"""Wide enough that a lesion stands out, and narrow enough to follow normal variation."""
+TISSUE_KNOTS_MM = (24.0, 18.0, 14.0)
+"""Wide, so that a lesion stands out, and closer only where the counts show finer variation."""
 
 OUTSIDE_KNOTS_MM = 12.0
 """Closer, since labels of the brain alone leave the scalp outside."""
 
 _STEPS = 12
+_GAIN_PER_KNOT = 3.0  # chance gives 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,15 +46,35 @@ class TissueFit:
     head: Bools
     image: Floats
     score: Floats
+    knots_mm: float
 
     @classmethod
-    def of(cls, fractions: Fractions, pilot: Pilot, near: Floats | None = None) -> "TissueFit":
+    def of(
+        cls,
+        fractions: Fractions,
+        pilot: Pilot,
+        near: Floats | None = None,
+        knots_mm: float = TISSUE_KNOTS_MM[0],
+    ) -> "TissueFit":
         """The fit, started from the (i, j, k) image `near`, or else the pilot's."""
         support = pilot.model.support
-        design = tissue_design(fractions, support)
+        design = tissue_design(fractions, support, knots_mm)
         image = (design @ fit_counts(design, pilot, near)).reshape(support.shape)
         head = (fractions.inside() > 0.5) & support
-        return cls(pilot, fractions, design, head, image, pilot.pull - curve(pilot, image))
+        return cls(
+            pilot, fractions, design, head, image, pilot.pull - curve(pilot, image), knots_mm
+        )
+
+    def refined(self) -> "TissueFit":
+        """With the knots as close as the counts call for."""
+        fit = self
+        for spacing in TISSUE_KNOTS_MM[1:]:
+            finer = TissueFit.of(self.fractions, self.pilot, fit.image, spacing)
+            added = finer.design.shape[1] - fit.design.shape[1]
+            if finer.gain < fit.gain + _GAIN_PER_KNOT * max(added, 20):
+                break
+            fit = finer
+        return fit
 
     @property
     def grid(self) -> Grid:
@@ -67,25 +88,25 @@ class TissueFit:
 
 
 def tissue_design(
-    fractions: Fractions, support: Bools, *, uniform: bool = False
+    fractions: Fractions, support: Bools, knots_mm: float | None = TISSUE_KNOTS_MM[0]
 ) -> sparse.csr_array:
     """(voxels, columns) M within `support`, with the outside as one more tissue.
 
-    `uniform` leaves out the tents, so that there is one column per tissue.
+    With `knots_mm` None there are no tents, but one column per tissue.
     """
     outside = (support * (1 - fractions.inside())).reshape(-1, 1)
     inside = sparse.diags_array(support.ravel().astype(np.float32)) @ fractions.matrix
     parts = [
-        (inside.tocoo(), TISSUE_KNOTS_MM),
+        (inside.tocoo(), knots_mm or 0.0),
         (sparse.coo_array(np.where(outside > 1e-4, outside, 0)), OUTSIDE_KNOTS_MM),
     ]
-    columns = [part if uniform else _times_tents(part, fractions.grid, mm) for part, mm in parts]
+    columns = [_times_tents(part, fractions.grid, mm) if knots_mm else part for part, mm in parts]
     return sparse.hstack(columns, format="csr", dtype=float)
 
 
 def fit_image(design: sparse.csr_array, image: Floats, weights: Floats) -> Floats:
     """The c that minimises Σ weights·(M·c − image)², for (i, j, k) `image` and `weights`."""
-    return _normal_inverse(design, weights)(design.T @ (weights * image).ravel())
+    return normal_inverse(design, weights)(design.T @ (weights * image).ravel())
 
 
 def fit_counts(design: sparse.csr_array, pilot: Pilot, near: Floats | None = None) -> Floats:
@@ -94,10 +115,18 @@ def fit_counts(design: sparse.csr_array, pilot: Pilot, near: Floats | None = Non
     def normal(amounts: Floats) -> Floats:
         return design.T @ curve(pilot, (design @ amounts).reshape(pilot.image.shape)).ravel()
 
-    inverse = _normal_inverse(design, pilot.curvature)
+    def guide(residual: Floats) -> Floats:
+        """H is near D·(1/ramp)·D, so this is near (MᵀHM)⁻¹."""
+        image = root * (design @ inverse(residual)).reshape(root.shape)
+        filtered = fft.irfft2(fft.rfft2(image, axes=(0, 1)) * ramp, root.shape[:2], axes=(0, 1))
+        return inverse(design.T @ (root * filtered).ravel())
+
+    inverse, root = normal_inverse(design, pilot.curvature), np.sqrt(pilot.curvature)
+    across, along = fft.fftfreq(root.shape[0])[:, None], fft.rfftfreq(root.shape[1])
+    ramp = (np.hypot(across, along) + 1 / max(root.shape[:2]))[..., None]
     start = inverse(design.T @ (pilot.curvature * (pilot.image if near is None else near)).ravel())
-    matrix, guide = (LinearOperator((len(start),) * 2, f, dtype=float) for f in (normal, inverse))
-    return cg(matrix, design.T @ pilot.pull.ravel(), start, rtol=1e-7, maxiter=_STEPS, M=guide)[0]
+    matrix, inner = (LinearOperator((len(start),) * 2, f, dtype=float) for f in (normal, guide))
+    return cg(matrix, design.T @ pilot.pull.ravel(), start, rtol=1e-7, maxiter=_STEPS, M=inner)[0]
 
 
 def curve(pilot: Pilot, image: Floats) -> Floats:
@@ -105,7 +134,7 @@ def curve(pilot: Pilot, image: Floats) -> Floats:
     return pilot.hessian(image[..., None])[..., 0]
 
 
-def _normal_inverse(design: sparse.csr_array, weights: Floats) -> Callable[[Floats], Floats]:
+def normal_inverse(design: sparse.csr_array, weights: Floats) -> Callable[[Floats], Floats]:
     """(Mᵀ·diag(weights)·M)⁻¹. Tents that share a few voxels are collinear, hence the ridge."""
     normal = design.T @ (sparse.diags_array(weights.ravel().astype(float)) @ design)
     ridge = 1e-6 * (normal.diagonal() + weights.mean())

@@ -56,8 +56,14 @@ def lattice(source: Image, grid: Grid, transform: Floats | None = None) -> Latti
     density = 4 if grid.shape[2] == 1 else 2
     ratios = np.linalg.norm(to_source[:, :3], axis=0)
     counts = np.clip(density * np.ceil(ratios - 1e-6), 1, _MOST_POINTS_PER_AXIS).astype(int)
-    if np.allclose(to_source, to_source.round(), atol=1e-4) and ratios.max() < 1.001:
-        counts[:] = 1  # the same voxels, perhaps flipped or cropped
+    whole = np.maximum(ratios.round(), 1)
+    corner = to_source @ [*(0.5 / whole - 0.5), 1]
+    exact = np.column_stack([to_source[:, :3] / whole, corner])
+    if (
+        np.allclose(exact, exact.round(), atol=1e-4)
+        and np.abs(exact[:, :3]).sum(axis=0).max() < 1.5
+    ):
+        counts = whole.astype(int)  # each voxel is made of whole source voxels
     points = itertools.product(*((np.arange(count) + 0.5) / count - 0.5 for count in counts))
     return Lattice(to_source, np.array(list(points)) @ to_source[:, :3].T)
 

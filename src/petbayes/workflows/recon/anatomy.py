@@ -1,5 +1,6 @@
 """A job's anatomy, made safe to lean on: registered, and with a class for what it misses."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,8 +16,10 @@ from petbayes.io.images import open_image
 from petbayes.io.labels import read_labels
 from petbayes.io.text import source_name
 from petbayes.reconstruction.evidence import Pilot
-from petbayes.reconstruction.lesions import Lesion, find_lesions
+from petbayes.reconstruction.lesions import Lesion, Search, find_lesions, strongest
+from petbayes.reconstruction.likelihood import CountModel
 from petbayes.reconstruction.registration import FractionsAt, register
+from petbayes.reconstruction.resolution import match_resolution
 from petbayes.reconstruction.tissue_fit import TissueFit
 from petbayes.spatial.fractions import Fractions, stacked_fractions, tissue_fractions
 from petbayes.spatial.intensity import intensity_classes
@@ -55,21 +58,28 @@ class Anatomy:
 
     Attributes
     ----------
+    pilot
+        Of the counts, under the model with `factors`.
     transform
         (4, 4) from the PET's world to the anatomy's.
     labelled, fractions
         The user's classes, and those with the lesions' added.
     mri
         (i, j, k).
+    factors, drift
+        Those of `Resolution`.
     images
         For the result.
     """
 
+    pilot: Pilot | None = None
     transform: Floats = field(default_factory=lambda: np.eye(4))
     labelled: Fractions | None = None
     fractions: Fractions | None = None
     mri: Floats | None = None
     lesions: list[Lesion] | None = None
+    factors: Floats | None = None
+    drift: Floats | None = None
     images: dict[str, Image] = field(default_factory=dict)
 
 
@@ -101,88 +111,115 @@ def read_anatomy(job: Job, grid: Grid, *, labels: Any, fractions: Any, mri: Any)
 
 
 def fit_anatomy(
-    job: Job, given: Given, pilot: Pilot, rng: np.random.Generator, *, move: bool, search: bool
+    job: Job,
+    given: Given,
+    pilot: Pilot,
+    *,
+    move: bool,
+    search: bool,
+    seed: int,
+    windows: Sequence[CountModel] = (),
 ) -> Anatomy:
-    """Register the anatomy if `move`, and look for lesions if `search`. Both go in the record."""
-    grid, transform = pilot.model.operator.grid, np.eye(4)
+    """Register the anatomy if `move`, and look for lesions if `search`. Both go in the record.
+
+    `windows` are parts of the scan's counts in which to look as well.
+    """
     with job.timed("registration"), task("Registering the anatomy"), blame(given.name):
-        if move:
-            motion, fit = register(given.fractions_at, pilot)
-            transform = motion.inverse
-            job.record.summary["registration"] = {
-                "translation_mm": motion.translation.round(3),
-                "rotation_deg": np.degrees(motion.rotation).round(3),
-                "centre_mm": motion.centre.round(3),
-            }
-            if (
-                distance := motion.displacement(grid.to_world(np.argwhere(fit.head)))
-            ) > _LARGE_MOTION_MM:
-                job.warn(
-                    f"The anatomy lay {distance:.1f} mm from the counts, and was moved to them."
-                )
-        else:
-            fit = TissueFit.of(given.fractions_at(transform), pilot)
-        job.warn(*check_placement(fit.fractions.inside(), Image(pilot.image, grid), given.name))
-    if not given.names:
-        mri = resample(given.image, grid, transform)
-        return Anatomy(transform, mri=mri.values, images={"anatomy": mri})
+        transform, fit = _placed(job, given, pilot, move=move)
+        job.warn(*check_placement(fit.fractions.inside(), Image(pilot.image, fit.grid), given.name))
+        if not given.names:
+            mri = resample(given.image, fit.grid, transform)
+            return Anatomy(pilot, transform, mri=mri.values, images={"anatomy": mri})
+        resolution = match_resolution(fit)
+    job.record.summary["unmodelled_blur_mm"] = resolution.missing_fwhm
     anatomy = Anatomy(
-        transform, fit.fractions, fit.fractions, images={"anatomy": fit.fractions.largest()}
+        pilot if resolution.factors is None else resolution.fit.pilot,
+        transform,
+        labelled=fit.fractions,
+        fractions=fit.fractions,
+        factors=resolution.factors,
+        drift=resolution.drift,
+        images={"anatomy": fit.fractions.largest()},
     )
     if not search:
         return anatomy
     with job.timed("lesions"), task("Looking for what the labels miss"):
-        found = find_lesions(fit, rng)
-    job.record.summary["label_misfit"] = found.misfit
-    if found.misfit > _POOR_FIT:
+        rng = np.random.default_rng([seed, 0])
+        searches = [find_lesions(resolution.fit, rng)]
+        for window in windows:
+            part = Pilot.of(resolution.applied(window))
+            searches.append(find_lesions(TissueFit.of(searches[-1].fractions, part), rng))
+    job.record.summary["label_misfit"] = misfit = searches[0].misfit
+    if misfit > _POOR_FIT:
         job.warn(
             f"The labels fit the counts badly throughout: what they leave unexplained has "
-            f"{found.misfit:.1f} times the variance of the noise. The tissue priors lean on them "
-            "less for it, and only strong findings are listed. Check the segmentation and --psf."
+            f"{misfit:.1f} times the variance of the noise, so only strong findings are listed. "
+            "Check the segmentation."
         )
-    return with_lesions(replace(anatomy, fractions=found.fractions), found.lesions, found.evidence)
+    return _with_findings(anatomy, searches)
 
 
-def with_lesions(anatomy: Anatomy, lesions: list[Lesion], evidence: Floats) -> Anatomy:
-    """With the lesions, and the images of their outlines and of the evidence."""
-    grid = anatomy.images["anatomy"].grid
-    outlines = np.zeros(grid.shape, np.uint8)
-    for number, lesion in enumerate(lesions, 1):
-        shares = lesion.outline.shares
-        outlines.flat[lesion.outline.voxels[shares >= shares.max() / 2]] = number
-    images = {"evidence": Image(evidence, grid), "findings": Image(outlines, grid)}
-    return replace(anatomy, lesions=lesions, images=anatomy.images | images)
+def probes(anatomy: Anatomy, grid: Grid) -> sparse.csr_array:
+    """(2 × lesions, voxels) from a flat image to each one's mean, and to its tissues' mean."""
+    rows = [lesion.probes for lesion in anatomy.lesions or []]
+    return sparse.vstack([sparse.csr_array((0, grid.size)), *rows], format="csr")
 
 
-def findings_table(job: Job, lesions: list[Lesion], activity: pd.DataFrame) -> pd.DataFrame:
-    """A row per lesion, from the `mean`, and perhaps `lo` and `hi`, of the activity in its core.
+def findings_table(
+    job: Job, lesions: list[Lesion], values: Floats, draws: Floats | None
+) -> pd.DataFrame:
+    """A row per lesion, from the (2 × lesions,) `values` at the `probes`, and (n, ...) `draws`.
 
-    Contrast is that activity over what the tissues around it would give, less 1.
+    Contrast is the value in the lesion over what the tissues around it would give, less 1.
     """
+
+    def contrast(pairs: Floats) -> Floats:
+        found, expected = pairs[..., 0::2], pairs[..., 1::2]
+        return np.divide(found, expected, np.full(found.shape, np.nan), where=expected > 0) - 1
+
     centres = np.reshape([lesion.outline.centre for lesion in lesions], (-1, 3))
     table = pd.DataFrame(centres.round(1), columns=["x", "y", "z"])
     table.insert(0, "finding", np.arange(1, len(lesions) + 1))
     table["size"] = np.round([lesion.outline.diameter for lesion in lesions], 1)
-    expected = np.array([lesion.expected if lesion.expected > 0 else np.nan for lesion in lesions])
-    for name, column in {"contrast": "mean", "lo": "lo", "hi": "hi"}.items():
-        if column in activity:
-            table[name] = activity[column].to_numpy() / expected - 1
-    table["activity"] = activity["mean"].to_numpy()
+    table["contrast"] = contrast(values)
+    if draws is not None:
+        table["lo"], table["hi"] = np.quantile(contrast(draws), [0.025, 0.975], axis=0)
+    table["value"] = values[0::2]
     table["z_score"] = np.sqrt([lesion.outline.evidence for lesion in lesions])
     job.record.units.update(dict.fromkeys(("x", "y", "z", "size"), "mm"))
     if lesions:
-        job.warn(
-            f"The labels do not explain the counts in {len(lesions)} "
-            f"{'place' if len(lesions) == 1 else 'places'}, which got classes of their own: see "
-            "the table of findings."
-        )
+        places = "one place" if len(lesions) == 1 else f"{len(lesions)} places"
+        job.warn(f"The labels do not explain the counts in {places}: see the table of findings.")
     return table
 
 
-def cores(lesions: list[Lesion] | None, grid: Grid) -> sparse.csr_array:
-    """(lesions, voxels) the operator from a flat image to the mean in each lesion."""
-    rows = [lesion.core for lesion in lesions or []]
-    return sparse.vstack([sparse.csr_array((0, grid.size)), *rows], format="csr")
+def _placed(job: Job, given: Given, pilot: Pilot, *, move: bool) -> tuple[Floats, TissueFit]:
+    """The transform from the PET's world to the anatomy's, and the tissues' fit under it."""
+    if not move:
+        return np.eye(4), TissueFit.of(given.fractions_at(np.eye(4)), pilot)
+    motion, fit = register(given.fractions_at, pilot)
+    job.record.summary["registration"] = {
+        "translation_mm": motion.translation.round(3),
+        "rotation_deg": np.degrees(motion.rotation).round(3),
+        "centre_mm": motion.centre.round(3),
+    }
+    distance = motion.displacement(fit.grid.to_world(np.argwhere(fit.fractions.inside() > 0)))
+    if distance > _LARGE_MOTION_MM:
+        job.warn(f"The anatomy lay {distance:.1f} mm from the counts, and was moved to them.")
+    return motion.inverse, fit
+
+
+def _with_findings(anatomy: Anatomy, searches: list[Search]) -> Anatomy:
+    """With the lesions' classes, and the images of their outlines and of the evidence."""
+    fractions, evidence = searches[-1].fractions, np.array([each.evidence for each in searches])
+    lesions = [lesion for search in searches for lesion in search.lesions]
+    outlines = np.zeros(fractions.grid.shape, np.uint8)
+    for number, lesion in enumerate(lesions, 1):
+        shares = lesion.outline.shares
+        outlines.flat[lesion.outline.voxels[shares >= shares.max() / 2]] = number
+    maps = {"evidence": strongest(evidence), "findings": outlines}
+    images = {name: Image(values, fractions.grid) for name, values in maps.items()}
+    return replace(anatomy, fractions=fractions, lesions=lesions, images=anatomy.images | images)
 
 
 def _volumes(job: Job, source: Any) -> list[Image]:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
-
 from petbayes.core.errors import InputError, blame, choose
 from petbayes.core.progress import notice
 from petbayes.io.checkpoint import Checkpoint
@@ -13,9 +11,10 @@ from petbayes.io.results import IMAGE_FORMATS
 from petbayes.io.text import source_name
 from petbayes.reconstruction.evidence import Pilot
 from petbayes.reconstruction.likelihood import CountModel, count_model
-from petbayes.reconstruction.prior import Prior
-from petbayes.reconstruction.priors import PRIORS, default_prior, make_prior
-from petbayes.spatial.resample import resample
+from petbayes.reconstruction.posterior import Posterior
+from petbayes.reconstruction.priors import PRIORS
+from petbayes.reconstruction.resolution import rescaled
+from petbayes.workflows.fit.inputs import as_list
 from petbayes.workflows.job import Job, running
 from petbayes.workflows.recon import outputs, solving
 from petbayes.workflows.recon.anatomy import Anatomy, fit_anatomy, read_anatomy
@@ -25,7 +24,6 @@ from petbayes.workflows.recon.counts import (
     make_operator,
     read_counts,
     read_terms,
-    read_used_image,
 )
 from petbayes.workflows.recon.options import Method, Options, default_method
 from petbayes.workflows.recon.regions import place_regions, read_regions
@@ -163,18 +161,19 @@ def recon(
         if given is not None:
             with blame(source_name(prompts, "prompts")):
                 pilot = Pilot.of(model)
-            rng = np.random.default_rng([seed, 0])
-            placed = fit_anatomy(job, given, pilot, rng, move=register, search=lesions)
+            placed = fit_anatomy(job, given, pilot, move=register, search=lesions, seed=seed)
+            model = rescaled(model, placed.factors)
         shown = place_regions(drawn, given, placed, grid)
-        wanted = [reference] if isinstance(reference, str | int) else reference
-        weights = shown.volumes_of(wanted) if shown and wanted else None
+        weights = shown.volumes_of(job, as_list(reference)) if shown and reference else None
 
         with blame(source_name(prompts, "prompts")), job.timed("reconstruction"):
             solution: outputs.Solution
             if needs.has_prior:
-                belief = _make_prior(job, model, placed, options, kappa)
+                belief = solving.choose_prior(job, model, placed, options, kappa)
                 means = outputs.averaging(model, shown, placed)
                 solution = solving.solve_with_prior(job, model, belief, options, means, scheduler)
+                if isinstance(solution, Posterior) and placed.drift is not None:
+                    solution = outputs.with_drift(solution, placed.drift, means, seed)
             else:
                 solution = solving.solve_without_prior(job, model, options)
         tables = outputs.regional_tables(
@@ -203,24 +202,3 @@ def _read_model(
             )
         terms = read_terms(job, scanning, geometry, counts.shape)
         return (CountModel if signed else count_model)(operator, counts, *terms)
-
-
-def _make_prior(
-    job: Job, model: CountModel, anatomy: Anatomy, options: Options, kappa: Any
-) -> Prior:
-    if kappa is not None:
-        with blame(source_name(kappa, "--kappa")):
-            kappa = resample(read_used_image(job, "kappa", kappa), model.operator.grid).values
-    name = options.prior or default_prior(anatomy.fractions, anatomy.mri)
-    prior = make_prior(
-        name,
-        model,
-        fractions=anatomy.fractions,
-        anatomy=anatomy.mri,
-        kappa=kappa,
-        beta=options.beta,
-        rng=np.random.default_rng([options.seed, 1]),
-    )
-    job.record.settings.update(prior=name, betas=solving.named_betas(prior))
-    job.warn(*prior.warnings)
-    return prior

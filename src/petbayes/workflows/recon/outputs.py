@@ -1,5 +1,6 @@
 """A reconstruction as tables and images."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from petbayes.reconstruction.likelihood import CountModel
 from petbayes.reconstruction.posterior import Posterior
 from petbayes.reconstruction.regional import summarise_regions
 from petbayes.workflows.job import Job
-from petbayes.workflows.recon.anatomy import Anatomy, cores, findings_table
+from petbayes.workflows.recon.anatomy import Anatomy, findings_table, probes
 from petbayes.workflows.recon.regions import Regions
 
 Solution = Floats | Estimate | Posterior
@@ -22,9 +23,9 @@ Tables = dict[str, pd.DataFrame]
 
 
 def averaging(model: CountModel, regions: Regions | None, anatomy: Anatomy) -> sparse.csr_array:
-    """(regions + lesions, voxels) the operator from a flat image to all the means reported."""
+    """(regions + 2 × lesions, voxels) the operator from a flat image to all the means reported."""
     parts = [regions.averaging()] if regions else []
-    return sparse.vstack([*parts, cores(anatomy.lesions, model.operator.grid)], format="csr")
+    return sparse.vstack([*parts, probes(anatomy, model.operator.grid)], format="csr")
 
 
 def images_of(solution: Solution, model: CountModel) -> dict[str, Image]:
@@ -48,34 +49,43 @@ def regional_tables(
 ) -> Tables:
     """`regions`, `findings` and `draws`. `reference` weighs the regions for a ratio."""
     count = len(regions.names) if regions else 0
+    means = averaging(model, regions, anatomy) @ _activity(solution).ravel()
     tables: Tables = {}
-
-    def summary(rows: slice, **more: Any) -> pd.DataFrame:
-        if isinstance(solution, Posterior):
-            draws, empty = solution.region_draws[..., rows], solution.region_empty[rows]
-            columns = summarise_regions(draws, empty, **more)
-            return pd.DataFrame(columns | {"ess": solution.region_ess[rows].round()})
-        means = averaging(model, regions, anatomy)[rows] @ _activity(solution).ravel()
-        table = pd.DataFrame({"mean": means})
-        if (weights := more.get("reference")) is not None:
-            table["ratio"] = means / np.average(means, weights=weights)
-        return table
-
-    if regions:
-        tables["regions"] = summary(slice(count), reference=reference, threshold=threshold)
-        tables["regions"].insert(0, "region", regions.names)
-        if isinstance(solution, Posterior):
-            names = [f"mean[{name}]" for name in regions.names]
-            tables["draws"] = _draws_table(solution.region_draws[..., :count], names)
+    if regions and isinstance(solution, Posterior):
+        draws, empty = solution.region_draws[..., :count], solution.region_empty[:count]
+        columns = summarise_regions(draws, empty, reference=reference, threshold=threshold)
+        columns["ess"] = solution.region_ess[:count].round()
+        tables["regions"] = pd.DataFrame({"region": regions.names} | columns)
+        tables["draws"] = _draws_table(draws, [f"mean[{name}]" for name in regions.names])
+    elif regions:
+        tables["regions"] = pd.DataFrame({"region": regions.names, "mean": means[:count]})
+        if reference is not None:
+            tables["regions"]["ratio"] = means[:count] / np.average(
+                means[:count], weights=reference
+            )
     if anatomy.lesions is not None:
-        activity = summary(slice(count, None)) if anatomy.lesions else pd.DataFrame({"mean": []})
-        tables["findings"] = findings_table(job, anatomy.lesions, activity)
+        probed = None
+        if isinstance(solution, Posterior):
+            probed = np.concatenate(solution.region_draws[..., count:])
+        tables["findings"] = findings_table(job, anatomy.lesions, means[count:], probed)
     return tables
+
+
+def with_drift(
+    posterior: Posterior, drift: Floats, means: sparse.csr_array, seed: int
+) -> Posterior:
+    """With the error of the model's matched sharpness in the draws of the regional `means`.
+
+    It matters for a whole tissue. A voxel's own error is ten times as large.
+    """
+    amounts = np.random.default_rng([seed, 3]).standard_normal(posterior.region_draws.shape[:2])
+    shifts = (amounts - amounts.mean())[..., None] * (means @ drift.ravel())
+    return replace(posterior, region_draws=np.maximum(posterior.region_draws + shifts, 0))
 
 
 def diagnostics(job: Job, solution: Solution, model: CountModel, betas: tuple[str, ...]) -> Tables:
     """What shows whether to trust the solution. Its scalars and warnings go in the record."""
-    tables = {"counts_fit": _counts_fit(model, _activity(solution))}
+    tables = {"counts_fit": counts_fit(model, _activity(solution))}
     summary = job.record.summary
     summary["counts"] = float(model.counts())
     if isinstance(solution, Estimate | Posterior):
@@ -106,7 +116,7 @@ def _draws_table(draws: NDArray[Any], names: list[str]) -> pd.DataFrame:
     return pd.DataFrame(draws.reshape(-1, len(names)), index, names).reset_index()
 
 
-def _counts_fit(model: CountModel, image: Floats) -> pd.DataFrame:
+def counts_fit(model: CountModel, image: Floats) -> pd.DataFrame:
     """The measured and the expected counts in use, summed at each distance from the axis."""
     totals = np.zeros((2, model.operator.shape[1]))
     for part in model.subsets(

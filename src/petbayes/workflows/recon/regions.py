@@ -1,6 +1,5 @@
 """The regions whose means a reconstruction reports."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from petbayes.io.images import open_image
 from petbayes.io.labels import read_labels
 from petbayes.io.text import source_name
 from petbayes.spatial.fractions import Fractions, tissue_fractions
+from petbayes.workflows.fit.inputs import named_regions
 from petbayes.workflows.job import Job
 from petbayes.workflows.recon.anatomy import Anatomy, Given
 
@@ -25,25 +25,21 @@ class Regions:
     names: list[str]
     fractions: Fractions
 
+    @property
+    def by_label(self) -> dict[int, str]:
+        """Each one's name."""
+        return dict(zip(self.fractions.classes.tolist(), self.names, strict=True))
+
     def averaging(self) -> sparse.csr_array:
         """(regions, voxels) the operator from a flat image to its regional means."""
         return self.fractions.averaging()
 
-    def volumes_of(self, wanted: Sequence[str | int]) -> Floats:
-        """(regions,) the volume of those that are `wanted`, by name or number, and else 0."""
-        numbers = [str(number) for number in self.fractions.classes]
-        keys = np.array([[name.casefold() for name in self.names], numbers])
-        chosen = np.zeros(len(self.names), bool)
-        for name in wanted:
-            matches = keys == str(name).strip().casefold()
-            if not matches.any():
-                raise InputError(
-                    f"No region is called {str(name)!r}.",
-                    f"Choose from {', '.join(self.names[:40])}.",
-                    "--reference",
-                )
-            chosen |= matches[0] if matches[0].any() else matches[1]
-        return chosen * self.fractions.matrix.sum(axis=0)
+    def volumes_of(self, job: Job, reference: list[Any]) -> Floats:
+        """(regions,) the volume of those that `reference` names or numbers, and else 0."""
+        found = named_regions(job, reference, self.by_label, numbered=True)
+        if found is None:
+            raise InputError("A file cannot serve here.", "Name or number regions.", "--reference")
+        return np.isin(self.fractions.classes, found) * self.fractions.matrix.sum(axis=0)
 
 
 @dataclass(frozen=True, eq=False)

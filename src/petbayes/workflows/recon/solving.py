@@ -8,8 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from petbayes.core.arrays import Floats
+from petbayes.core.errors import blame
 from petbayes.core.progress import notice
 from petbayes.io.checkpoint import Checkpoint
+from petbayes.io.text import source_name
 from petbayes.reconstruction.bootstrap import bootstrap
 from petbayes.reconstruction.conjugate import map_fletcher_reeves, ml
 from petbayes.reconstruction.descent import Estimate
@@ -18,9 +20,13 @@ from petbayes.reconstruction.fbp import fbp
 from petbayes.reconstruction.likelihood import CountModel
 from petbayes.reconstruction.posterior import Posterior, sample_posterior
 from petbayes.reconstruction.prior import Prior
+from petbayes.reconstruction.priors import default_prior, make_prior
 from petbayes.reconstruction.solve import solve_map
+from petbayes.spatial.resample import resample
 from petbayes.workflows.cluster import map_tasks
 from petbayes.workflows.job import Job
+from petbayes.workflows.recon.anatomy import Anatomy
+from petbayes.workflows.recon.counts import read_used_image
 from petbayes.workflows.recon.options import Options
 
 _ITERATIONS = 50  # the paper's, for its optimisers, and the field's habit for MLEM
@@ -37,6 +43,28 @@ def solve_without_prior(job: Job, model: CountModel, options: Options) -> Floats
     subsets = usual if options.subsets is None else options.subsets
     job.record.settings.update(iterations=iterations, subsets=subsets)
     return ml(model, iterations) if options.method == "ml" else osem(model, iterations, subsets)
+
+
+def choose_prior(
+    job: Job, model: CountModel, anatomy: Anatomy, options: Options, kappa: Any
+) -> Prior:
+    """The prior that the options name or the anatomy allows, at the βs that the counts choose."""
+    if kappa is not None:
+        with blame(source_name(kappa, "--kappa")):
+            kappa = resample(read_used_image(job, "kappa", kappa), model.operator.grid).values
+    name = options.prior or default_prior(anatomy.fractions, anatomy.mri)
+    prior = make_prior(
+        name,
+        anatomy.pilot or model,
+        fractions=anatomy.fractions,
+        anatomy=anatomy.mri,
+        kappa=kappa,
+        beta=options.beta,
+        rng=np.random.default_rng([options.seed, 1]),
+    )
+    job.record.settings.update(prior=name, betas=named_betas(prior))
+    job.warn(*prior.warnings)
+    return prior
 
 
 def solve_with_prior(
