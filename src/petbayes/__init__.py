@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from petbayes.core.errors import InputError as InputError
     from petbayes.workflows.bids.command import bids as bids
     from petbayes.workflows.compare import compare as compare
+    from petbayes.workflows.demo import demo as demo
+    from petbayes.workflows.dynamic.command import dynamic as dynamic
     from petbayes.workflows.fit.command import fit as fit
     from petbayes.workflows.histogram import histogram as histogram
     from petbayes.workflows.project import project as project
@@ -25,6 +27,8 @@ _MODULE_OF = {
     "fit": "workflows.fit.command",
     "recon": "workflows.recon.command",
     "simulate": "workflows.simulate",
+    "demo": "workflows.demo",
+    "dynamic": "workflows.dynamic.command",
     "project": "workflows.project",
     "compare": "workflows.compare",
     "bids": "workflows.bids.command",

@@ -12,10 +12,12 @@ from petbayes.core.progress import shown_on
 
 # Each is the function of that name in the module of that name beside this one.
 COMMANDS: dict[str, str] = {
-    "compare": "Compare results: difference maps, Bland–Altman plots and agreement.",
+    "demo": "Run the main jobs on simulated scans, and show their errors.",
     "fit": "Regional curves or a 4D image to V_T, BP_ND or Ki.",
     "bids": "A BIDS study: fit every scan, then test-retest, occupancy and contrasts.",
     "recon": "A sinogram to an image, with its posterior uncertainty.",
+    "dynamic": "Dynamic sinograms to kinetic maps, with the uncertainty carried through.",
+    "compare": "Compare results: difference maps, Bland–Altman plots and agreement.",
     "simulate": "Simulate a scan whose truth is known.",
     "project": "Project an image to a sinogram.",
     "histogram": "Sort list-mode events into sinograms.",

@@ -60,7 +60,10 @@ class Image:
     ----------
     values
         (i, j, k), or (i, j, k, n) with frames or classes on the last axis.
+    sidecar
+        The BIDS keys to save beside it, if any.
     """
 
     values: NDArray[Any]
     grid: Grid
+    sidecar: dict[str, Any] | None = None

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,8 @@ def write_outputs(folder: Path, outputs: Outputs) -> None:
 
     def write_image(name: str) -> None:
         path = _image_path(folder, name, settings)
+        if sidecar := outputs.images[name].sidecar:
+            write_json(folder / f"{name}.json", sidecar)
         if path.suffix == ".hv":
             from petbayes.io import interfile  # it loads Numba
 
@@ -110,7 +112,9 @@ def _image_path(folder: Path, name: str, settings: dict[str, Any]) -> Path:
 
 
 def _read_image(path: Path) -> Image:
-    return read_image(path) if path.suffix == ".hv" else read_nifti(path)
+    image = read_image(path) if path.suffix == ".hv" else read_nifti(path)
+    sidecar = path.with_name(path.name.partition(".")[0] + ".json")
+    return replace(image, sidecar=json.loads(sidecar.read_bytes())) if sidecar.exists() else image
 
 
 def _text_columns(table: pd.DataFrame) -> list[str]:

@@ -1,0 +1,32 @@
+"""`petbayes demo`."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from petbayes.cli.common import DEFAULTS, Common
+from petbayes.cli.terminal import print_summary
+
+
+def demo(
+    *,
+    out: Path = Path("petbayes-demo"),
+    scanner: str = "slice",
+    seed: int = 0,
+    common: Common = DEFAULTS,
+) -> None:
+    """Simulate scans, run recon, fit and dynamic on them, and print the errors against the truth.
+
+    Example: petbayes demo --out demo-output
+
+    Parameters
+    ----------
+    out
+        The folder for the simulated files and the results.
+    scanner
+        That of simulate; small is quicker.
+    seed
+        The seed of the phantom and of the noise.
+    """
+    from petbayes.workflows.demo import demo
+
+    print_summary(demo(out=out, scanner=scanner, seed=seed, **asdict(common)), out)

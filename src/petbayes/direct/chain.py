@@ -1,0 +1,81 @@
+"""Kinetic parameters whose errors come from draws of the whole chain, from counts to fit."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from petbayes.core.arrays import Floats
+from petbayes.kinetics.drive import Drive
+from petbayes.kinetics.result import Estimate, Fit
+from petbayes.kinetics.scan import ScanModel
+
+_LEAST_SHARE = 0.5  # of the draws that must give a value, for there to be an interval
+
+
+class Scatter:
+    """The root mean square distance of draws from a centre, kept without the draws."""
+
+    def __init__(self, centre: Floats) -> None:
+        self._centre, self._draws = centre, 0
+        self._squares, self._count = np.zeros((2, *centre.shape))
+
+    def add(self, draw: Floats) -> None:
+        """Count one more draw, wherever it has a value."""
+        error = draw - self._centre
+        known = np.isfinite(error)
+        self._squares += np.where(known, error, 0) ** 2
+        self._count += known
+        self._draws += 1
+
+    def estimate(self) -> Estimate:
+        """The centre with its standard deviation and 95% interval; alone if nothing was drawn."""
+        if not self._draws:
+            return Estimate(self._centre)
+        count = np.where(self._count >= _LEAST_SHARE * self._draws, self._count, np.nan)
+        return Estimate.student(self._centre, np.sqrt(self._squares / count), self._draws)
+
+
+@dataclass(eq=False)
+class Chain:
+    """Curves of the frames, fitted once for the estimate and again for every draw.
+
+    Attributes
+    ----------
+    curves
+        (n, voxels) the operator from the frames to the curves.
+    model
+        With the scan's choices made from the posterior mean.
+    estimate
+        The fit of the posterior mean, whose own errors are far too small: it is a smooth curve.
+    """
+
+    curves: sparse.csr_array
+    model: ScanModel
+    estimate: Fit
+
+    def __post_init__(self) -> None:
+        with_errors = (
+            name for name, each in self.estimate.parameters.items() if each.sd is not None
+        )
+        self._parameters = {name: Scatter(self.estimate[name].value) for name in with_errors}
+        self._curve = self.estimate.curve and Scatter(self.estimate.curve.value)
+
+    def add(self, frames: Floats, reference: Drive | None) -> Fit:
+        """Fit a (voxels, frames) draw, driven by its own `reference` curve if there is one."""
+        scan = self.model
+        if reference is not None:
+            models = (type(each)(reference, each.weights, each.options) for each in scan.models)
+            scan = replace(scan, models=tuple(models))
+        fit = scan.fit(self.curves @ frames, detail=self._curve is not None)
+        for name, scatter in self._parameters.items():
+            scatter.add(fit[name].value)
+        if self._curve and fit.curve:
+            self._curve.add(fit.curve.value)
+        return fit
+
+    def result(self) -> Fit:
+        """The estimate, with the draws' errors in place of the method's own."""
+        drawn = {name: scatter.estimate() for name, scatter in self._parameters.items()}
+        curve = self._curve and self._curve.estimate()
+        return replace(self.estimate, parameters=self.estimate.parameters | drawn, curve=curve)

@@ -1,0 +1,182 @@
+"""The posterior of all the frames, as independent images that mix into them.
+
+`frames` reconstructs each frame alone, under the prior of the summed scan at that frame's level.
+`direct` rotates the frames onto temporal basis functions, the scan's principal components. The
+leading ones' coefficient images each get the prior at βs of their own, and the rest, which hold
+little but noise, one level per tissue.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage, sparse
+
+from petbayes.core.arrays import Floats
+from petbayes.core.progress import shown_on, task
+from petbayes.core.threads import blocks, map_threads
+from petbayes.direct.frame_counts import FrameCounts
+from petbayes.reconstruction.evidence import Pilot, choose_betas, solve_gaussian
+from petbayes.reconstruction.prior import Prior
+from petbayes.reconstruction.tissue_priors import TissuePrior
+
+COMPONENTS = 4
+_SMOOTHING_MM = 4.0
+_MEAN_STEPS, _DRAW_STEPS = 60, 25
+_NEXT_BETA = 9.0  # a component is expected to vary a third as much as the one before
+_SIDE_BY_SIDE = 16  # images that one pass through a slice serves
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """Images that are a sum of a few shapes, whose amounts the counts alone determine.
+
+    Attributes
+    ----------
+    shapes
+        (voxels, K).
+    root
+        (K, K) R, where R·Rᵀ is the amounts' covariance.
+    """
+
+    shapes: sparse.csr_array
+    root: Floats
+
+    @classmethod
+    def of(cls, prior: Prior, pilot: Pilot) -> "Levels":
+        """A shape per tissue, or if the prior knows none, the summed image."""
+        if isinstance(prior, TissuePrior):
+            shapes = prior.tissues.fractions
+        else:
+            shapes = sparse.csr_array(prior.image(prior.start).reshape(-1, 1))
+        columns = []
+        for some in blocks(shapes.shape[1], _SIDE_BY_SIDE):
+            images = shapes[:, some].toarray().reshape(*pilot.image.shape, -1)
+            columns.append(shapes.T @ pilot.hessian(images).reshape(shapes.shape[0], -1))
+        normal = np.hstack(columns).astype(float)
+        size = np.sqrt(np.diag(normal))
+        values, vectors = np.linalg.eigh(normal / np.outer(size, size))
+        return cls(shapes, vectors / size[:, None] / np.sqrt(np.maximum(values, 1e-5)))
+
+    def amounts(self, pulls: Floats) -> Floats:
+        """(K, m) the best fit to (i, j, k, m) pulls."""
+        return self.root @ (
+            self.root.T @ (self.shapes.T @ pulls.reshape(self.shapes.shape[0], pulls.shape[3]))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The frames' Gaussian posterior: gains·x = basis·(the component images).
+
+    Attributes
+    ----------
+    basis
+        (frames, frames) orthogonal.
+    priors
+        Of the leading components. The others are `levels`.
+    """
+
+    counts: FrameCounts
+    basis: Floats
+    priors: list[Prior]
+    levels: Levels
+
+    @cached_property
+    def mean(self) -> Floats:
+        """(voxels, frames) the posterior mean."""
+
+        def solve(index: int) -> Floats:
+            prior, pilot = self.priors[index], self.counts.pilot_of(self.basis[:, index])
+            right, start = prior.pull_back(pilot.pull)[None], prior.start[None]
+            return solve_gaussian(prior, pilot, right, start, _MEAN_STEPS)[0]
+
+        thetas = map_threads(solve, range(len(self.priors)))
+        rest = self.basis[:, len(self.priors) :].astype(np.float32)
+        return self._frames(thetas, self.levels.amounts(self.counts.pulls @ rest))
+
+    def draws(self, count: int, seed: int) -> Iterator[Floats]:
+        """(voxels, frames) exact draws: the mean, plus the solution for noise in data and prior."""
+        pilot = self.counts.pilot
+        is_slice = pilot.image.shape[2] == 1
+
+        def errors(index: int, numbers: slice) -> Floats:
+            prior, rng = self.priors[index], np.random.default_rng([seed, numbers.start, index])
+            size = numbers.stop - numbers.start
+            noise = rng.standard_normal((*pilot.weights.shape, size), np.float32)
+            pulls = pilot.model.operator.adjoint(np.sqrt(pilot.weights)[..., None] * noise)
+            rights = [
+                prior.pull_back(pull) - prior.perturbed(rng).value_and_gradient(0 * prior.start)[1]
+                for pull in np.moveaxis(pulls, 3, 0)
+            ]
+            return solve_gaussian(prior, pilot, np.array(rights), 0 * np.array(rights), _DRAW_STEPS)
+
+        rng = np.random.default_rng([seed, count])
+        shape = len(self.levels.root), len(self.basis) - len(self.priors)
+        for numbers in blocks(count, _SIDE_BY_SIDE if is_slice else 1):
+            solved = map_threads(lambda index: errors(index, numbers), range(len(self.priors)))  # noqa: B023
+            for thetas in zip(*solved, strict=True):
+                yield self.mean + self._frames(
+                    thetas, self.levels.root @ rng.standard_normal(shape)
+                )
+
+    def _frames(self, thetas: "list[Floats] | tuple[Floats, ...]", amounts: Floats) -> Floats:
+        mixing = (self.basis.T / self.counts.gains).astype(np.float32)
+        images = [
+            prior.image(theta.astype(np.float32)).ravel()
+            for prior, theta in zip(self.priors, thetas, strict=True)
+        ]
+        trailing = (amounts @ mixing[len(images) :]).astype(np.float32)
+        return np.transpose(images) @ mixing[: len(images)] + self.levels.shapes @ trailing
+
+
+def frame_by_frame(counts: FrameCounts, prior: Prior, rng: np.random.Generator) -> Series:
+    """Each frame under the summed scan's `prior`, with the same variation relative to its level."""
+    levels = Levels.of(prior, counts.pilot)
+    # A level that the counts cannot tell from zero may still be as large as its error.
+    error = np.linalg.norm(levels.root, axis=1, keepdims=True)
+    amounts = np.maximum(levels.amounts(counts.pulls), error)
+
+    def for_frame(amount: Floats) -> Prior:
+        if isinstance(prior, TissuePrior):
+            return prior.at_levels(replace(prior.tissues, levels=amount))
+        return replace(prior, betas=prior.betas / amount**2, start=prior.start * amount)
+
+    return Series(counts, np.eye(len(counts.gains)), [for_frame(a) for a in amounts.T], levels)
+
+
+def direct(counts: FrameCounts, prior: Prior, rng: np.random.Generator) -> Series:
+    """The leading components under the summed scan's `prior`, each at the βs that suit it."""
+    basis = _principal_components(counts)
+    priors: list[Prior] = []
+    with task("Choosing β for each component", min(COMPONENTS, len(basis))) as advance:
+        for mixture in basis.T[:COMPONENTS]:
+            guess = prior
+            if priors:
+                betas = _NEXT_BETA * priors[-1].betas
+                guess = replace(prior, betas=betas, hyper_mean=np.log(betas), start=0 * prior.start)
+            with shown_on(None):
+                priors.append(choose_betas(guess, counts.pilot_of(mixture), rng, signed=True))
+            advance(1)
+    return Series(counts, basis, priors, Levels.of(prior, counts.pilot))
+
+
+ROUTES: dict[str, Callable[[FrameCounts, Prior, np.random.Generator], Series]] = {
+    "direct": direct,
+    "frames": frame_by_frame,
+}
+
+
+def _principal_components(counts: FrameCounts) -> Floats:
+    """(frames, frames) with the strongest first.
+
+    A back projection is the image blurred by 1/r, and a gradient undoes that. The noise is the
+    same in every direction of time, so it does not turn the components.
+    """
+    grid, image = counts.pilot.model.operator.grid, counts.pilot.image
+    head = image > 0.1 * np.average(image, weights=image)
+    smooth = ndimage.gaussian_filter(counts.pulls, _SMOOTHING_MM / grid.voxel_size, axes=(0, 1, 2))
+    slopes = (np.gradient(smooth, axis=axis)[head].astype(float) for axis in (0, 1))
+    basis = np.linalg.eigh(sum(slope.T @ slope for slope in slopes))[1][:, ::-1]
+    return basis * np.where(basis.sum(axis=0) < 0, -1, 1)

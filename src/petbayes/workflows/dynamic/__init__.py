@@ -1,0 +1,1 @@
+"""Dynamic counts to kinetic maps."""

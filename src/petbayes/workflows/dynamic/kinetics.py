@@ -1,0 +1,138 @@
+"""The frames' posterior to maps and tables, through the kinetic model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from petbayes.core.anatomy import in_brain
+from petbayes.core.arrays import Bools, Floats
+from petbayes.core.errors import InputError, blame
+from petbayes.core.image import Grid, Image
+from petbayes.core.inputs import PlasmaInput, ReferenceInput
+from petbayes.direct.chain import Chain
+from petbayes.io.images import is_image
+from petbayes.io.labels import read_mask
+from petbayes.io.text import source_name
+from petbayes.kinetics.drive import Drive
+from petbayes.kinetics.result import Fit, Status
+from petbayes.workflows.fit.fitting import Fitting
+from petbayes.workflows.fit.inputs import named_regions, record_files, reference_curve
+from petbayes.workflows.fit.tables import columns, curve_tables, input_tables, kinpar_table
+from petbayes.workflows.recon.anatomy import Anatomy, Given, findings_table, probes
+from petbayes.workflows.recon.regions import GivenRegions, Regions, place_regions
+
+Source = PlasmaInput | ReferenceInput | Floats
+"""An input, or the (voxels,) weights that give a reference curve from each draw of the frames."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What is fitted: the (i, j, k) voxels of `mask`, the regions, and the anatomy's lesions."""
+
+    grid: Grid
+    mask: Bools
+    regions: Regions | None
+    anatomy: Anatomy
+
+
+def read_region(
+    fitting: Fitting, role: str, source: Any, given: Given | None, anatomy: Anatomy, grid: Grid
+) -> Regions:
+    """A binary mask as one region, which moves with the anatomy as `--regions` do."""
+    name = source_name(source, f"--{role}")
+    with blame(name):
+        mask = read_mask(source)
+        drawn = GivenRegions(name, Image(mask.values.astype(np.uint8), mask.grid), {1: name})
+    record_files(fitting.job, role, source)
+    placed = place_regions(drawn, given, anatomy, grid)
+    assert placed is not None
+    return placed
+
+
+def reference_source(
+    fitting: Fitting, reference: list[Any], given: Given | None, layout: Layout
+) -> Source:
+    """`--reference`: names or numbers of regions, a mask, or a curve of its own."""
+    regions = layout.regions
+    if named_regions(fitting.job, reference, regions.by_label if regions else {}, numbered=True):
+        assert regions is not None
+        volumes = regions.volumes_of(fitting.job, reference)
+        return volumes / volumes.sum() @ regions.averaging()
+    if not is_image(reference[0]):
+        return reference_curve(fitting.job, reference[0], fitting.acquisition)
+    mask = read_region(fitting, "reference", reference[0], given, layout.anatomy, layout.grid)
+    return mask.averaging().toarray()[0]
+
+
+def fit_series(
+    fitting: Fitting, source: Source, layout: Layout, mean: Floats, draws: Iterable[Floats]
+) -> tuple[dict[str, pd.DataFrame], dict[str, Image]]:
+    """The tables and maps of `fit`, from the (voxels, frames) `mean` and `draws` of the frames."""
+    job, kept, regions = fitting.job, slice(len(fitting.frames)), layout.regions
+    weights = source if isinstance(source, np.ndarray) else None
+    driver = ReferenceInput(source @ mean) if isinstance(source, np.ndarray) else source
+
+    def start(curves: sparse.csr_array, *, voxels: bool, brain: Bools | None = None) -> Chain:
+        values = curves @ mean
+        model = fitting.choose(driver, values, voxels=voxels, brain=brain)
+        return Chain(curves, model, model.fit(values[:, kept], detail=not voxels))
+
+    if not layout.mask.any():
+        raise InputError("It holds no voxel of the image.", "Check its position.", "--mask")
+    chains = {
+        "voxels": start(
+            sparse.eye_array(layout.grid.size, dtype=np.float32, format="csr")[layout.mask.ravel()],
+            voxels=True,
+        )
+    }
+    if layout.anatomy.lesions:
+        chains["lesions"] = start(probes(layout.anatomy, layout.grid), voxels=False)
+    if regions:  # last, so that its choices stand in the record
+        chains["regions"] = start(regions.averaging(), voxels=False, brain=in_brain(regions.names))
+
+    probed = []
+    with job.timed("draws"):
+        for frames in (draw[:, kept] for draw in draws):
+            own = (
+                None
+                if weights is None
+                else Drive.of(fitting.frames, ReferenceInput(weights @ frames), 0.0)
+            )
+            fits = {name: chain.add(frames, own) for name, chain in chains.items()}
+            probed += [_proportional(fits["lesions"])] if "lesions" in fits else []
+
+    tables = {}
+    if regions:
+        chain = chains["regions"]
+        fit, measured = fitting.reportable(chain.result()), chain.curves @ mean[:, kept]
+        tables["kinpar"] = kinpar_table(regions.names, fitting.method, chain.model, fit)
+        tables |= curve_tables(regions.names, measured, chain.model, chain.model.groups, fit)
+    if (lesions := layout.anatomy.lesions) is not None:
+        values = _proportional(chains["lesions"].estimate) if lesions else np.zeros(0)
+        tables["findings"] = findings_table(
+            job, lesions, values, np.array(probed) if probed else None
+        )
+    fit = fitting.reportable(chains["voxels"].result())
+    job.record.summary["status_codes"] = {code.text: code.value for code in Status}
+    job.record.summary["voxels"] = int(np.count_nonzero(fit.status < Status.FAILED))
+    return tables | input_tables(chains["voxels"].model), _maps(fit, layout)
+
+
+def _proportional(fit: Fit) -> Floats:
+    """The main parameter, or for BP_ND the ratio of volumes that it is 1 less than."""
+    return fit.main.value + (next(iter(fit.parameters)) == "BPND")
+
+
+def _maps(fit: Fit, layout: Layout) -> dict[str, Image]:
+    """The residuals of a reconstructed curve say nothing of the noise, so they are left out."""
+    maps = {}
+    for name, values in (columns(fit, others=["sd"]) | {"status": fit.status}).items():
+        outside = np.uint8(Status.OUTSIDE) if name == "status" else np.float32(np.nan)
+        maps[name] = Image(np.full(layout.grid.shape, outside), layout.grid)
+        maps[name].values[layout.mask] = values
+    maps.pop("noise_variance", None)
+    return maps
