@@ -93,6 +93,12 @@ def test_number_formats_offsets_and_scales(header, dtype, name):
     assert np.array_equal(read_sinogram(header).values, counts(PLAIN.shape))
 
 
+@pytest.mark.parametrize(("units", "factor"), [("4", 4), ("Bq/ml", 1)])
+def test_quantification_units_are_a_factor_or_a_name(header, units, factor):
+    edit(header, quantification_units=units)
+    assert np.array_equal(read_sinogram(header).values, factor * counts(PLAIN.shape))
+
+
 def test_other_orders_of_the_axes_segments_and_tof_bins(tmp_path):
     values, header = counts(TOF.shape), tmp_path / "a.hs"
     write_sinogram(header, Sinogram(values, TOF))

@@ -34,6 +34,8 @@ def test_it_inverts_the_model(name):
     truth, rng = phantom(operator.grid), np.random.default_rng(0)
     mult = rng.uniform(0.5, 1, geometry.without_tof().shape).astype(np.float32)
     mult[rng.random(mult.shape) < 0.1] = mult[5] = 0
+    if geometry.scanner.rings > 1 and len(geometry.segments) > 1:
+        mult[..., 3] = 0
     additive = rng.random(geometry.shape, np.float32)
     image = fbp(CountModel(operator, mult * (operator.forward(truth) + additive), mult, additive))
     assert np.linalg.norm(image - truth) < 0.05 * np.linalg.norm(truth)

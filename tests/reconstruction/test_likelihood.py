@@ -85,7 +85,7 @@ def test_sinograms_that_stay_on_disk_give_the_same(scan, tmp_path, monkeypatch):
 
     value, gradient = loaded.value_and_gradient(image)
     monkeypatch.setattr(sinograms, "LARGEST_LOADED", 0)
-    monkeypatch.setattr(likelihood, "_BINS_PER_PASS", 1000)
+    monkeypatch.setattr(likelihood, "LARGEST_LOADED", 1000)
     terms = model_terms(
         GEOMETRY,
         norm=mapped("n.hs", norm),

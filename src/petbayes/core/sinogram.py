@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from petbayes.core.errors import InputError
 from petbayes.core.scanner import Geometry
 
+LARGEST_LOADED = 100_000_000
+"""Bins. A sinogram with more stays in its file, and is read and projected in parts."""
+
 
 class Views(Protocol):
     """An array with views on its first axis, which may stay on disk until `np.asarray`."""

@@ -7,22 +7,40 @@ import psutil
 from petbayes.core.errors import InputError
 from petbayes.core.image import Grid
 from petbayes.core.scanner import Geometry
+from petbayes.core.sinogram import LARGEST_LOADED
 
 _BYTES = 4
 
 
 def check_memory(
-    geometry: Geometry, grid: Grid | None, frames: int = 1, *, sinograms: float, images: float
+    geometry: Geometry,
+    grid: Grid | None,
+    frames: int = 1,
+    *,
+    sinograms: float,
+    images: float,
+    streamed: bool = False,
 ) -> None:
-    """Refuse a job that holds this many sinograms and images of each frame, if they do not fit."""
+    """Refuse a job that holds this many sinograms and images of each frame, if they do not fit.
+
+    A `streamed` job, such as EM, holds a large sinogram only a part at a time.
+    """
     voxels = 0 if grid is None else grid.size
     if grid is not None:  # the projector's own copy lies on the scanner's planes
-        voxels = max(voxels, grid.size // max(grid.shape[2], 1) * geometry.scanner.planes)
-    bins = math.prod(geometry.shape)
-    needed = _BYTES * frames * (sinograms * bins + images * voxels)
-    if needed > (limit := psutil.virtual_memory().total):
+        voxels = max(voxels, grid.size // grid.shape[2] * geometry.scanner.planes)
+    bins = frames * math.prod(geometry.shape)
+    held = min(bins, LARGEST_LOADED) if streamed else bins
+    needed = _BYTES * (sinograms * held + images * frames * voxels)
+    if needed > (limit := _limit()):
         raise InputError(
-            f"The job needs about {needed / 1e9:,.1f} GB of memory, for {frames * bins:,} bins and "
-            f"{frames * voxels:,} voxels, and this machine has {limit / 1e9:,.1f} GB.",
+            f"The job needs about {needed / 1e9:,.1f} GB of memory, for {bins:,} bins and "
+            f"{frames * voxels:,} voxels, and may use {limit / 1e9:,.1f} GB here.",
             "Use larger voxels, a smaller grid or a sinogram with more span or mashing.",
         )
+
+
+def _limit() -> int:
+    """The machine's memory in bytes, or the process's own limit if that is less."""
+    own = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if hasattr(psutil, "RLIMIT_AS") else -1
+    total: int = psutil.virtual_memory().total
+    return own if 0 < own < total else total

@@ -32,7 +32,7 @@ LEAST_DRAWS, MOST_DRAWS = 20, 100_000
 
 _TOLERANCE = 1e-3  # nats per parameter: the error is a few hundredths of a standard deviation
 _PREDICTIVE_DRAWS = 16
-_BINS_SIDE_BY_SIDE = 200_000_000  # in all the draws that threads hold at once
+_BINS_SIDE_BY_SIDE = 100_000_000  # in all the draws that threads hold at once
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from petbayes.core.arrays import Floats, Singles
+from petbayes.core.arrays import Bools, Floats, Ints, Singles
 from petbayes.core.errors import InputError
 from petbayes.core.jit import kernel
 from petbayes.core.scanner import Geometry, Segment
@@ -31,10 +31,10 @@ def _reconstruct(model: CountModel, frame: int) -> Singles:
     geometry, grid = model.operator.geometry, model.operator.grid
     spacing = geometry.central_bin_size
     reach = math.floor(geometry.field_radius / spacing + 1e-6)
-    lines = _line_integrals(model, frame, spacing * np.arange(-reach, reach + 1))
+    lines, is_live = _line_integrals(model, frame, spacing * np.arange(-reach, reach + 1))
     # The filtered lines are sampled twice per voxel, or the back projection would leave a ripple.
     factor = math.ceil(2 * spacing / grid.voxel_size.min() - 1e-6)
-    filtered = _ramp(_rebin(lines, geometry), spacing, factor)
+    filtered = _ramp(_rebin(lines, is_live, geometry), spacing, factor)
     planes = geometry.scanner.planes
     direct = replace(
         geometry.without_tof(),
@@ -48,8 +48,11 @@ def _reconstruct(model: CountModel, frame: int) -> Singles:
     return np.divide(math.pi * total, weight, out=np.zeros_like(total), where=inside)
 
 
-def _line_integrals(model: CountModel, frame: int, distances: Floats) -> Singles:
-    """(views, distances, planes) in mm, per length in the plane, with dead bins interpolated."""
+def _line_integrals(model: CountModel, frame: int, distances: Floats) -> tuple[Singles, Bools]:
+    """(views, distances, planes) with dead bins interpolated, and (planes,) which have any live.
+
+    They are in mm, per length in the plane.
+    """
     geometry = model.operator.geometry
     rays = tabulate_rays(geometry, 1, math.inf)
     factors = model.operator.scale / np.repeat(rays.secant, rays.planes, axis=1)
@@ -70,12 +73,12 @@ def _line_integrals(model: CountModel, frame: int, distances: Floats) -> Singles
     for view, plane in zip(*np.nonzero(~is_seen & is_seen.any(axis=0)), strict=True):
         seen = np.flatnonzero(is_seen[:, plane])
         lines[view, :, plane] = lines[seen[np.abs(seen - view).argmin()], :, plane]
-    return lines
+    return lines, is_seen.any(axis=0)
 
 
 @kernel
 def _interpolate(
-    known: Floats, values: Floats, is_live: NDArray[np.bool_], wanted: Floats, out: Singles
+    known: Floats, values: Floats, is_live: Bools, wanted: Floats, out: Singles
 ) -> None:
     """Per plane, go linearly through the live bins, with zeros beyond the outermost."""
     for plane in range(values.shape[1]):
@@ -95,7 +98,7 @@ def _interpolate(
             last = bin_
 
 
-def _rebin(lines: Singles, geometry: Geometry) -> Singles:
+def _rebin(lines: Singles, is_live: Bools, geometry: Geometry) -> Singles:
     """(views, distances, planes of all segments) to the scanner's direct and cross planes.
 
     The harmonic (ω, k) of a sinogram over 360° comes mostly from the distance k/ω along the line,
@@ -124,7 +127,9 @@ def _rebin(lines: Singles, geometry: Geometry) -> Singles:
         shift = first - along * segment.ring_difference / scanner.radius
         # A trace of the oblique lines fills the low harmonics of planes that have no direct ones.
         trust = np.where(is_low & (abs(segment.ring_difference) > 1), 1e-3, 1.0)
-        _gather(np.ascontiguousarray(spectrum), shift, segment.step, trust, sums, weights)
+        heights = segment.step * np.arange(segment.planes)
+        live = np.flatnonzero(is_live[planes] & is_live[mirror])
+        _gather(np.take(spectrum, live, axis=2), shift, heights[live], trust, sums, weights)
     if not weights.any():
         raise InputError("It holds no direct planes.", "Give a sinogram with segment 0.")
     sums /= np.maximum(weights, 1e-6)
@@ -138,7 +143,7 @@ def _rebin(lines: Singles, geometry: Geometry) -> Singles:
 def _gather(
     spectrum: NDArray[np.complex64],
     shift: Floats,
-    step: int,
+    heights: Ints,
     trust: Floats,
     sums: NDArray[np.complex64],
     weights: Singles,
@@ -146,7 +151,7 @@ def _gather(
     for k in range(spectrum.shape[0]):
         for omega in range(spectrum.shape[1]):
             for line in range(spectrum.shape[2]):
-                z = shift[k, omega] + step * line
+                z = shift[k, omega] + heights[line]
                 lower = math.floor(z)
                 for plane in range(max(lower, 0), min(lower + 2, sums.shape[2])):
                     share = np.float32(trust[k, omega] * (1 - abs(z - plane)))

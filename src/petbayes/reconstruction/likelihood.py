@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from petbayes.core.arrays import Bools, Singles
 from petbayes.core.errors import InputError
 from petbayes.core.jit import inlined, kernel
-from petbayes.core.sinogram import Views
+from petbayes.core.sinogram import LARGEST_LOADED, Views
 from petbayes.core.threads import blocks, map_threads
 from petbayes.projection.operator import Operator
 
@@ -19,7 +19,6 @@ FLOOR = 1e-12
 """Counts added to every mean, so that a count which no voxel can explain is merely a constant."""
 
 _BINS_PER_BLOCK = 1 << 16
-_BINS_PER_PASS = 100_000_000  # a larger sinogram is projected in parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +165,7 @@ class CountModel:
         return blocks(shape[0], max(1, _BINS_PER_BLOCK // math.prod(shape[1:])))
 
     def _parts(self) -> list["CountModel"]:
-        count = math.ceil(math.prod(self.prompts.shape) / _BINS_PER_PASS)
+        count = math.ceil(math.prod(self.prompts.shape) / LARGEST_LOADED)
         return self.subsets(min(count, self.prompts.shape[0]))
 
     def _back_project(

@@ -176,8 +176,11 @@ class Header:
 
     def scales(self, frame: int, count: int = 1) -> Singles:
         """(1,) or (count,) what the stored numbers of `frame`, from 0, are multiplied by."""
-        key = f"image scaling factor [{frame + 1}]"
-        scales = self.numbers(key) if key in self else [1.0]
+        keys = [f"image scaling factor [{frame + 1}]", "image scaling factor"]
+        if self.text("quantification units", "none")[0] in "0123456789.":  # else it names a unit
+            keys.append("quantification units")
+        key = next((key for key in keys if key in self), "")
+        scales = self.numbers(key) if key else [1.0]
         if len(scales) not in (1, count) or max(map(abs, scales)) > 1e30:
             raise self.refuse(key, "one factor" if count == 1 else f"one factor or {count}")
         return np.array(scales, np.float32)

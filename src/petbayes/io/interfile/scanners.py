@@ -76,7 +76,7 @@ def read_scanner(header: Header) -> Scanner:
     """The header's keys, and for those that it lacks the values of the scanner that it names."""
     _refuse_unmodelled(header)
     name = header.text("originating system", header.text("Scanner type", "userdefined"))
-    known = KNOWN.get(_plain(name))
+    known = KNOWN.get(_plain(name), KNOWN.get(_plain(header.text("Scanner type", ""))))
     if known is None and _LENGTHS["inner_radius"][0] not in header:
         names = ", ".join(sorted({scanner.name for scanner in KNOWN.values()}))
         raise InputError(

@@ -11,13 +11,10 @@ from numpy.typing import NDArray
 from petbayes.core.errors import InputError
 from petbayes.core.frames import Frames
 from petbayes.core.scanner import Geometry, Scanner, Segment
-from petbayes.core.sinogram import Sinogram
+from petbayes.core.sinogram import LARGEST_LOADED, Sinogram
 from petbayes.core.threads import blocks, map_threads
 from petbayes.io.interfile.header import MAX_SIZE, MEND, Header, Keys, write_header
 from petbayes.io.interfile.scanners import read_scanner, scanner_keys
-
-LARGEST_LOADED = 100_000_000
-"""Bins. A sinogram with more stays in its file, and is read a few views at a time."""
 
 _BINS_PER_COPY = 1 << 18
 
