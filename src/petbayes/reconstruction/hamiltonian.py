@@ -14,7 +14,7 @@ from petbayes.stats import hmc
 
 _WINDOW_ENDS = (4, 10, 20, 35, 55, 80)  # iterations after which the coordinates are tuned anew
 _DURATION = 2.5  # of a trajectory: a Gaussian that the mass matches takes 2π to swing back
-_MOST_STEPS = 64
+_MOST_SOFTNESS, _MOST_STEPS = 4.0, 64
 
 
 class HamiltonianChains:
@@ -22,7 +22,7 @@ class HamiltonianChains:
 
     chains = LANES
     warm_up = 100
-    most_draws = 4096
+    most_draws = 2048
 
     def __init__(
         self, likelihood: StoredLikelihood, prior: Prior, rng: np.random.Generator
@@ -32,6 +32,7 @@ class HamiltonianChains:
         position, self._metric = target.adapted(target.start(), moments, rng)
         noise = rng.standard_normal(position.shape, np.float32)
         self._point = target.point(position + self._metric.velocity(self._metric.momentum(noise)))
+        self._duration = _DURATION * min(max(target.softness(), 1), _MOST_SOFTNESS)
         self._moments = np.zeros(len(moments))
         self._size = 0.5 * len(position) ** -0.25
 
@@ -39,11 +40,10 @@ class HamiltonianChains:
         """One trajectory of every chain."""
         size = self._size * rng.uniform(0.8, 1.2)
         most = min(_MOST_STEPS, 8 + iteration)
-        count = min(math.ceil(_DURATION * rng.uniform(0.6, 1.4) / self._size), most)
+        count = min(math.ceil(self._duration * rng.uniform(0.6, 1.4) / self._size), most)
         self._point, acceptance = hmc.step(
             self._point, self._target, self._metric, size, count, rng
         )
-        self.last = count, acceptance
         if iteration < self.warm_up:
             self._tune(iteration + 1, acceptance, rng)
 
@@ -55,13 +55,17 @@ class HamiltonianChains:
     def save(self) -> dict[str, Floats]:
         """The state, for `restore`."""
         state = {field.name: getattr(self._metric, field.name) for field in fields(hmc.Metric)}
-        state |= {"position": self._point.position, "centre": self._target.centre}
-        return state | {"moments": self._moments, "size": np.array(self._size)}
+        state |= {"centre": self._target.centre, "stiffness": self._target.stiffness}
+        return state | {
+            "position": self._point.position,
+            "moments": self._moments,
+            "size": np.array(self._size),
+        }
 
     def restore(self, state: dict[str, Floats]) -> None:
         """Continue from what `save` returned."""
         self._metric = hmc.Metric(*(state[field.name] for field in fields(hmc.Metric)))
-        self._target.centre = state["centre"]
+        self._target.centre, self._target.stiffness = state["centre"], state["stiffness"]
         self._point = self._target.point(state["position"])
         self._moments, self._size = state["moments"], float(state["size"])
 

@@ -58,8 +58,8 @@ class Given:
             return choose_betas(prior, self.pilot, self.rng)
         return replace(prior, betas=np.array([float(self.beta)]), hyper_sd=0.0)
 
-    def on_tissues(self, build: Callable[[Tissues], TissuePrior]) -> TissuePrior:
-        """The prior that `build` makes from the tissues and their levels."""
+    def on_tissues(self, build: Callable[[Tissues], TissuePrior]) -> ScanPrior:
+        """The prior that `build` makes from the tissues, or `quadratic` if they explain nothing."""
         for option, value in (("--kappa", self.kappa), ("--beta", self.beta)):
             if value is not None:
                 raise InputError(
@@ -67,7 +67,14 @@ class Given:
                     "Leave the option out, or choose quadratic, rdp, bowsher or membrane-paper.",
                     option,
                 )
-        return tissue_priors.tissue_prior(build, self.labels(), self.pilot, self.rng)
+        prior = tissue_priors.tissue_prior(build, self.labels(), self.pilot, self.rng)
+        if not tissue_priors.is_useless(prior):
+            return prior
+        warning = (
+            "The activity does not follow the labels, so they were set aside and the quadratic "
+            "prior was used. Check that they are this subject's, and that they part the tissues."
+        )
+        return replace(self.on_voxels(lambda graph, _: graph), warnings=(warning,))
 
 
 PRIORS: dict[str, Callable[[Given], ScanPrior]] = {

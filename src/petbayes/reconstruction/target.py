@@ -26,6 +26,7 @@ from petbayes.stats.hmc import Metric, Point
 _CORNER_BETA = 25.0
 _CLEAR_OF_ZERO = 4.0  # in D: a parameter this far up no longer feels its bound
 _INFORMED = 0.02  # the counts' share of a voxel's precision, from which its mean is worth following
+_SMOOTH_GAIN = 8.0  # the likelihood's curvature for a smooth change, over its diagonal
 _MOST_DENSE = 4000
 _LANCZOS_STEPS = 6
 _BETA_MASS = 0.5  # of the curvature in λ: lighter, since the few βs hardly limit the step size
@@ -34,7 +35,8 @@ _BETA_MASS = 0.5  # of the curvature in λ: lighter, since the few βs hardly li
 class PosteriorTarget:
     """E = −ln p(y, θ, λ) − ln |Jacobian|, at (n + G, 16) positions. Fixed βs have no rows.
 
-    After a call, `theta` holds the (n, 16) parameters at that position.
+    After a call, `theta` holds the (n, 16) parameters at that position. `adapted` changes the
+    coordinates, which `centre` and `stiffness` (c and q) then define.
     """
 
     def __init__(self, likelihood: StoredLikelihood, prior: Prior) -> None:
@@ -43,7 +45,7 @@ class PosteriorTarget:
         self.bounded = prior.coarse if prior.spread.nnz else prior.size
         self.centre = np.zeros(prior.size, np.float32)
         self._ranks = prior.ranks()
-        self._stiffness = prior.stiffness(prior.start)
+        self.stiffness = prior.stiffness(prior.start)
         self._group = (prior.group % (len(prior.betas) + 1)).astype(np.uint32)
         self._spread = csr_arrays(prior.spread)
         self._betas = zero_rows(len(prior.betas) + 1)
@@ -71,7 +73,7 @@ class PosteriorTarget:
         pull = self.likelihood.gradient(self.theta)
         result = np.empty((size + len(self._betas), LANES), np.float32)
         result[size:] = 0
-        layout = self._group, self._stiffness, self.centre, self._betas, self.bounded, prior.coarse
+        layout = self._group, self.stiffness, self.centre, self._betas, self.bounded, prior.coarse
         parts = self._energies, self._forces, np.float32(prior.ridge)
         _pull_back(*self._spread, *layout, *self._work, *parts, pull, result)
         if self.free:
@@ -94,7 +96,7 @@ class PosteriorTarget:
     def place(self, position: Floats) -> Floats:
         """(n, 16) θ at `position`."""
         self._betas[: self.free] = np.exp(position[self.prior.size :])
-        layout = self._group, self._stiffness, self.centre, self._betas, self.bounded
+        layout = self._group, self.stiffness, self.centre, self._betas, self.bounded
         _place(*self._spread, *layout, self._curvature, position, *self._work)
         return self.theta
 
@@ -116,32 +118,49 @@ class PosteriorTarget:
         return column.astype(np.float32)[:, None].repeat(LANES, axis=1)
 
     def moments(self, point: Point) -> Floats:
-        """(3n + 2G,) what `adapted` needs the mean of, averaged over the chains."""
+        """(4n + 2G,) what `adapted` needs the mean of, averaged over the chains."""
         self.place(point.position)
         size = self.prior.size
         unbounded = self._scale * point.position[:size] + self.centre[:, None]
-        parts = [unbounded, self._slope**2, (1 - self._slope) ** 2, point.position[size:]]
+        parts = [
+            self.theta,
+            unbounded,
+            self._slope**2,
+            (1 - self._slope) ** 2,
+            point.position[size:],
+        ]
         force = point.gradient[size:].var(axis=1, ddof=1)
         return np.concatenate([*(part.mean(axis=1) for part in parts), force])
 
     def adapted(
         self, position: Floats, moments: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Metric]:
-        """Move the centre to the mean. Returns the same θ's position, and a mass matrix."""
+        """Take c and q from the mean `moments`. Returns `position` anew, and a mass matrix."""
         prior, size = self.prior, self.prior.size
-        unbounded, slope, slack = moments[: 3 * size].reshape(3, size)
-        log_betas, force = moments[3 * size :].reshape(2, self.free)
+        theta, unbounded, slope, slack = moments[: 4 * size].reshape(4, size)
+        log_betas, force = moments[4 * size :].reshape(2, self.free)
+        self.place(position)
+        before = self._scale * position[:size].astype(float) + self.centre[:, None]
+        self.stiffness = prior.stiffness(theta)
         scale = self._scale_at(log_betas if self.free else np.log(prior.betas))
-        centre = self._centre_at(unbounded, scale)
+        self.centre = centre = self._centre_at(unbounded, scale)
         self.place(position)
         position = position.copy()
-        position[:size] += (self.centre - centre)[:, None] / self._scale
-        self.centre = centre
+        position[:size] = (before - centre[:, None]) / self._scale
 
         betas = np.append(np.exp(log_betas) if self.free else prior.betas, 0)[prior.group]
         metric = self._metric(scale, betas, slope, slack, force)
         middle = np.append((unbounded - centre) / scale, log_betas).astype(np.float32)
         return position, self._stiffened(metric, middle[:, None].repeat(LANES, axis=1), rng)
+
+    def softness(self) -> float:
+        """About how many D the voxels' smooth changes range over, which the mass does not know."""
+        prior = self.prior
+        voxels, graph = slice(prior.coarse, None), prior.quadratic_near(prior.start).voxels
+        tether = prior.node_betas[voxels] * graph.tether * graph.scale**2
+        held = _SMOOTH_GAIN * self._curvature[voxels] + tether
+        ranges = held**-0.5 / self._scale_at(np.log(prior.betas))[voxels]
+        return float(np.quantile(ranges, 0.8)) if len(ranges) else 1.0
 
     def _centre_at(self, mean: Floats, scale: Floats) -> Floats:
         """The mean, or 0 for a group that grows and shrinks from there as its β changes."""
@@ -159,7 +178,7 @@ class PosteriorTarget:
 
     def _scale_at(self, log_betas: Floats) -> Floats:
         betas = np.append(np.exp(log_betas), 0)[self.prior.group]
-        return (self._curvature + betas * self._stiffness) ** -0.5
+        return (self._curvature + betas * self.stiffness) ** -0.5
 
     def _coarse_curvature(self, weights: list[Floats]) -> Floats:
         """The likelihood's Hessian in the levels and knots, with the voxels following them."""

@@ -5,7 +5,7 @@ membrane, and e is local detail. Under `membrane` it is one level, and e lies un
 Along the borders e has a β of its own, so the counts decide how far the labels are trusted.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,7 +27,8 @@ _MEMBRANE_TETHER = 0.02
 # The hyperprior's centres: standard deviations relative to a tissue's level or a border's contrast.
 _FIELD_SD, _DETAIL_SD, _BORDER_SD = 0.3, 0.03, 0.1
 _HYPER_SD = 1.4  # of ln β, so a factor of 2 in the spread
-_STAIRCASE_SD, _BAD_BORDER_SD = 0.4, 0.7
+# Spreads at the borders of whole-voxel labels, at borders that are wrong, and within wrong tissues.
+_STAIRCASE_SD, _BAD_BORDER_SD, _USELESS_SD = 0.4, 0.8, 0.35
 _BORDERS = "borders", "cold side of borders"
 _COLD_SIDE = 0.25  # of the contrast: a voxel with less activity than this lies on the cold side
 
@@ -87,7 +88,7 @@ def tissue_prior(
 
     if not is_whole(fractions.matrix):
         prior = fitted(_BORDER_SD)
-    elif _border_sd(prior := fitted(_STAIRCASE_SD)) > _STAIRCASE_SD / 2:
+    elif _voxel_sd(prior := fitted(_STAIRCASE_SD), _BORDERS[:1]) > _STAIRCASE_SD / 2:
         # Only a digital phantom follows the voxels' edges, and then the counts show it.
         prior = fitted(_STAIRCASE_SD, contours=True)
     return replace(prior, warnings=_warnings(prior))
@@ -104,14 +105,17 @@ def membrane(tissues: Tissues) -> TissuePrior:
     return _build(tissues, np.zeros_like(tissues.cold), tether=_MEMBRANE_TETHER)
 
 
-def _border_sd(prior: TissuePrior) -> float:
-    """The spread of a border voxel given its neighbours, relative to the border's contrast."""
-    if _BORDERS[0] not in prior.names:
-        return 0.0
-    index = prior.names.index(_BORDERS[0])
-    on_border = prior.group[prior.coarse :] == index
-    stiffness = np.median((prior.voxels.diagonal() / prior.voxels.scale**2)[on_border])
-    return float((prior.betas[index] * stiffness) ** -0.5)
+def is_useless(prior: TissuePrior) -> bool:
+    """Whether the activity varies so much within the tissues that the labels say nothing."""
+    inner = [name for name in prior.names if name.endswith("detail") and "outside" not in name]
+    return _voxel_sd(prior, inner) > _USELESS_SD
+
+
+def _voxel_sd(prior: TissuePrior, groups: Sequence[str]) -> float:
+    """The median spread of the groups' voxels given their neighbours, relative to their scale."""
+    chosen = np.isin(prior.names, groups)[prior.group[prior.coarse :]]
+    precision = prior.node_betas[prior.coarse :] * prior.voxels.diagonal() / prior.voxels.scale**2
+    return float(np.median(precision[chosen]) ** -0.5) if chosen.any() else 0.0
 
 
 def _warnings(prior: TissuePrior) -> tuple[str, ...]:
@@ -121,7 +125,7 @@ def _warnings(prior: TissuePrior) -> tuple[str, ...]:
             f"The counts are blurrier than the labels by about {prior.tissues.blur:.1f} mm (FWHM), "
             "and so is the image. If that is the scanner's resolution, add it to --psf."
         )
-    if _border_sd(prior) > _BAD_BORDER_SD:
+    if _voxel_sd(prior, _BORDERS[:1]) > _BAD_BORDER_SD:
         found.append(
             "The labels' borders do not fit the counts, so the prior leans on them less, and the "
             "image is noisier. Check that the labels are this subject's."
