@@ -36,9 +36,8 @@ def test_mlem_of_stirs_slice_has_the_phantoms_means_where_the_phantom_has_them(d
     operator = system_model(prompts.geometry, grid, scale=stir_scale(phantom.grid))
     image = mlem(count_model(operator, prompts.values), 50)
     levels, means = region_means(phantom, Image(image, grid))
-    assert sorted(set(levels)) == [0, 1, 7]
-    assert means[1:] == pytest.approx(levels[1:], rel=0.03)
-    assert means[0] < 0.15  # MLEM empties a cold spot slowly
+    assert sorted(set(levels)) == [1, 7]
+    assert means == pytest.approx(levels, rel=0.03)
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from petbayes.core.errors import InputError
-from petbayes.core.jit import inlined, kernel
+from petbayes.core.jit import borrowing
 from petbayes.projection.lattice import Lattice
-from petbayes.projection.rays import Rays, crossing, split, tof_share, trace, uncounted
+from petbayes.projection.rays import Rays, crossing, split, tof_share, trace
 
 MAX_ENTRIES = 400_000_000
 """3.2 GB, and twice that while the matrix is built."""
@@ -33,8 +33,7 @@ def system_matrix(lattice: Lattice, views: NDArray[np.void], rays: Rays) -> spar
     return matrix
 
 
-@uncounted
-@kernel
+@borrowing
 def _list_entries(
     depth: int,
     views: NDArray[np.void],
@@ -60,7 +59,7 @@ def _list_entries(
     return True
 
 
-@inlined
+@borrowing
 def _list_row(
     depth: int,
     view: np.void,

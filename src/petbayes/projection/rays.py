@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petbayes.core.arrays import Floats
-from petbayes.core.jit import F, inlined
+from petbayes.core.jit import borrowing, inlined
 from petbayes.core.scanner import MM_PER_PS, Geometry
 from petbayes.projection.lattice import BORDER, Alignment
 
@@ -129,15 +129,6 @@ def _tabulate_tof(geometry: Geometry) -> tuple[Floats, float, Floats, float]:
     return centres, float(width), np.array([*shares, 0.0, 0.0]), reach
 
 
-def uncounted(function: F) -> F:
-    """Have a kernel that allocates nothing count no references to its arrays.
-
-    Numba would count those of `Rays` at every call of a helper, and threads would contend for them.
-    """
-    getattr(function, "targetoptions", {})["_nrt"] = False
-    return function
-
-
 @inlined
 def within(
     start: float, slope: float, low: float, high: float, first: int, end: int
@@ -175,8 +166,7 @@ def crossing(view: np.void, p: float, step: int) -> tuple[int, np.float32, np.fl
     return (step + 1) * view["step_stride"] + lower * view["row_stride"], near, far
 
 
-@uncounted
-@inlined
+@borrowing
 def tof_share(kernel: Floats, reach: float, offset: float) -> np.float32:
     """The share of an event that a TOF bin takes, `offset` mm from its centre."""
     lower, near, far = split(min(abs(offset) / reach, 1.0) * _TOF_SAMPLES)

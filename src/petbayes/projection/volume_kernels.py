@@ -5,6 +5,7 @@ ray interpolates one column, and every segment is a sum of those columns, shifte
 
 A back projection covers only a slab of the steps. Threads take different slabs, so they never
 write to one voxel, and every voxel sums its terms in the same order whatever their number.
+Nothing here counts references to arrays, for which the threads would contend.
 """
 
 from typing import Any, NamedTuple
@@ -13,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petbayes.core.arrays import Singles
-from petbayes.core.jit import inlined, kernel
+from petbayes.core.jit import borrowing
 from petbayes.core.simd import LANES, aligned_zeros, load_at, store_at, zeros
-from petbayes.projection.rays import Rays, crossing, split, tof_share, trace, uncounted, within
+from petbayes.projection.rays import Rays, crossing, split, tof_share, trace, within
 
 CHUNK = 32
 """Columns held at once: they fit the first-level cache."""
@@ -39,8 +40,7 @@ class Layout(NamedTuple):
         return aligned_zeros(count * (self.depth + self.margin))
 
 
-@uncounted
-@kernel
+@borrowing
 def forward(
     image: Singles,
     layout: Layout,
@@ -66,7 +66,7 @@ def forward(
                 _write_line(sums, layout.depth, view["weight"], rays, bin_, out[number, bin_])
 
 
-@inlined
+@borrowing
 def _interpolate(
     image: Singles,
     layout: Layout,
@@ -87,7 +87,7 @@ def _interpolate(
             store_at(columns, step * (depth + margin) + margin + z, column)
 
 
-@inlined
+@borrowing
 def _add_shifted(
     columns: Singles,
     layout: Layout,
@@ -124,7 +124,7 @@ def _add_shifted(
                 store_at(sums, total, lower + upper)
 
 
-@inlined
+@borrowing
 def _write_line(
     sums: Singles, depth: int, weight: float, rays: Rays, bin_: int, line: Singles
 ) -> None:
@@ -140,8 +140,7 @@ def _write_line(
         sums[index] = 0
 
 
-@uncounted
-@kernel
+@borrowing
 def back(
     sinogram: Singles,
     layout: Layout,
@@ -179,7 +178,7 @@ def back(
                         store_at(image, at + gap, load_at(image, at + gap, column) + far * column)
 
 
-@inlined
+@borrowing
 def _read_line(
     line: Singles,
     layout: Layout,
@@ -201,7 +200,7 @@ def _read_line(
                 rows[target + step * plane] = factor * line[tof, source + plane]
 
 
-@inlined
+@borrowing
 def _column(
     rows: Singles, layout: Layout, rays: Rays, bin_: int, u: float, z: int, squared: bool
 ) -> Any:
