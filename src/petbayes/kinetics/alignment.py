@@ -59,7 +59,9 @@ def estimate_delay(frames: Frames, blood: PlasmaInput, brain: Floats, weights: F
     cost = np.count_nonzero(weights[early]) * np.log(misfits / misfits.min())
     # On precise curves a coarse set of rates would bias the delay.
     fine = tried[cost.argmin()] + np.arange(-3, 3.1, 0.25)
-    return Delay(float(fine[misfit(fine, 200).argmin()]), tried, cost)
+    misfits = misfit(fine, 200)
+    # A little more blood can stand in for a later input. Of equal fits, the one without is taken.
+    return Delay(float(fine[np.argmax(misfits <= misfits.min() + 1e-7)]), tried, cost)
 
 
 def check_units(drive: Drive, brain: Floats) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petbayes.core.arrays import Floats, Ints
+from petbayes.core.arrays import Bools, Floats, Ints
 from petbayes.kinetics.dictionary import Dictionary
 from petbayes.kinetics.mixture import LEFT, RIGHT, Supports
 from petbayes.kinetics.model import Model
@@ -89,11 +89,9 @@ class Candidates:
 
         signed = model.drive.is_reference
         pairs, freedom = np.array(np.triu_indices(len(rates))), model.frame_count - 2 - signed
-        # What a second amplitude costs: its prior density, which both signs spread twice as wide.
-        second = 2 * math.sqrt(math.pi) / (1 + signed) * mass[pairs[1]] / lengths[pairs[1]]
-        second *= math.exp(math.lgamma(freedom / 2) - math.lgamma((freedom + 1) / 2))
-        prior = (mass / lengths)[pairs[0]] * np.where(pairs[0] == pairs[1], 1, second)
         distinct = rates[pairs[1]] > MERGE_FACTOR * rates[pairs[0]]
+        prior = _prior(pairs, distinct, mass, freedom, signed) / lengths[pairs[0]]
+        prior /= np.where(pairs[0] == pairs[1], 1, lengths[pairs[1]])
         supports = Supports.of(
             gram, readouts / units[:, None], pairs, prior, distinct, freedom, signed
         )
@@ -125,3 +123,17 @@ class Candidates:
             amplitudes = np.vstack([direct - self.keep * self.overlap @ rest, rest]).T
         two = np.minimum(mixture.marked, 1)
         return Posterior(mean, moments[:3], moments[3:], two, noise, best, amplitudes)
+
+
+def _prior(pairs: Ints, distinct: Bools, mass: Floats, freedom: int, signed: bool) -> Floats:
+    """Each support's prior, times the constant of its marginal likelihood over a single rate's."""
+    slow, fast = pairs
+    shares = np.where(slow == fast, 1, 2 * mass[fast])
+    if not signed:
+        # A rate between two of the grid is a positive mix of both. Without that, a precise curve
+        # of one tissue would seem to need a second.
+        shares[slow == fast] = 0.5
+        shares[(fast == slow + 1) & ~distinct] += 0.5
+    second = math.exp(math.lgamma(freedom / 2) - math.lgamma((freedom + 1) / 2))
+    second *= math.sqrt(math.pi) / (1 + signed)  # both signs spread an amplitude twice as wide
+    return mass[slow] * shares * np.where(slow == fast, 1, second)

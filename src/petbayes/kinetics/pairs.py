@@ -18,7 +18,7 @@ PARTLY_TRAPPED, MOSTLY_TRAPPED = 0.25, 0.5
 _STEP = 1.08
 _RATES = np.append(0.0, SLOWEST_RATE * _STEP ** np.arange(-26, 64))
 _DEFAULT = 27  # the place of SLOWEST_RATE
-_EVIDENCE = 8.0  # of m·ln(RSS / best RSS), below which the data accept a floor
+_EVIDENCE = 7.0  # of (m − 5)·ln(RSS / best RSS), below which the data accept a floor
 _MODEL_ERROR = 0.002**2  # of a curve's squared norm: inputs are never known better than this
 _MARGIN = 1.2  # between the slowest rate found and the basis's
 
@@ -101,7 +101,7 @@ def describe(drive: Drive, curve: Floats, weights: Floats) -> Kinetics:
     fitted = parts.sum(axis=1)
 
     misfit = pairs.misfit + _MODEL_ERROR
-    accepted = np.count_nonzero(weights) * np.log(misfit / misfit[best]) < _EVIDENCE
+    accepted = (np.count_nonzero(weights) - 5) * np.log(misfit / misfit[best]) < _EVIDENCE
     floor = _RATES[min(np.flatnonzero(accepted)[-1], _DEFAULT)]
     last = np.flatnonzero(weights)[-1]
     staying = parts[last, 1:] @ (_RATES[[best, pairs.partner[best]]] < 2 * TRAPPED_RATE)

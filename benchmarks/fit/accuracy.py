@@ -1,0 +1,101 @@
+"""The error on the kinetics paper's protocol, the coverage of intervals, and the real scans.
+
+python -m benchmarks.fit.accuracy
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import petbayes
+from benchmarks.fit.setting import covered, fit
+from benchmarks.kinetics_paper import setting as paper
+from benchmarks.kinetics_paper.noise import HEADER, LEVELS, PUBLISHED_BP, PUBLISHED_VT
+from benchmarks.kinetics_paper.output import print_table
+from petbayes.kinetics.drive import Drive
+from petbayes.simulation import curves as simulated
+
+REPLICATES = 50_000
+KINETICS = {
+    "Two tissues": (0.35, 0.2, 0.2, 0.08),
+    "Two tissues, slow": (0.15, 0.12, 0.07, 0.05),
+    "One tissue": (0.3, 0.08, 0, 1),
+}
+
+
+def paper_protocol(rng):
+    curves = np.tile(simulated.two_tissue_curves(paper.PLASMA, paper.TARGET), (REPLICATES, 1))
+    rows = []
+    for name, truth, source, published in (
+        ("VT", 10, {}, PUBLISHED_VT),
+        ("BPND", 4, {"reference": paper.reference().mean}, PUBLISHED_BP),
+    ):
+        fits = (fit(paper.add_noise(rng, curves, level), **source) for level in LEVELS)
+        rows.append([name, *(f"{np.mean((each[name] - truth) ** 2):.4f}" for each in fits)])
+        rows.append(["*paper*", *(f"*{error:.3f}*" for error in published["sbl-paper"])])
+    print_table(f"MSE of sbl, {REPLICATES:,} replicates", HEADER, rows)
+
+
+def coverage(rng):
+    frames = simulated.standard_frames()
+    blood = simulated.bolus_input(arrival=25, clearance=0.02, metabolism=0.025)
+    drive, rows = Drive.of(frames, blood, delay=7), []
+    reference = simulated.two_tissue_curves(drive, (0.3, 0.2, 0, 1))
+    for kinetics, centre in KINETICS.items():
+        for name in ("VT", "BPND"):
+            cells = []
+            for level, tables, count in ((0.01, 10, 100), (0.1, 1, 20_000)):
+                constants = simulated.random_constants(rng, tables * count, centre)
+                truth, source = simulated.distribution_volume(constants), {"blood": blood}
+                vb = rng.uniform(0.02, 0.07, len(constants))
+                if name == "BPND":
+                    truth, source, vb = truth / 1.5, {"reference": reference}, 0.0
+                clean = simulated.two_tissue_curves(drive, constants, vb)
+                noisy = np.split(simulated.add_noise(rng, frames, clean, level), tables)
+                for method in ("sbl", "bma"):
+                    results = [fit(each, frames, method=method, **source) for each in noisy]
+                    table = pd.concat(result.to_dataframe() for result in results)
+                    offset = name == "BPND"
+                    error = np.sqrt(np.mean(((table[name] + offset) / truth - 1) ** 2))
+                    cells.append(f"{covered(table, name, truth - offset).mean():.2f} ({error:.1%})")
+            rows.append([kinetics, name, *cells])
+    header = ["Kinetics", "", "Regions, sbl", "Regions, bma", "Voxels, sbl", "Voxels, bma"]
+    print_table("Coverage of the 95% interval (and RMS error)", header, rows)
+
+
+def pbr28(folder):
+    kinfitr = pd.read_csv(folder / "kinfitr_results.tsv", sep="\t").query("model == '2TCM'")
+    theirs = kinfitr.pivot(index="scan", columns="region", values="Vt")
+    found = {"kinfitr's 2TCM": theirs.to_numpy()}
+    for method in ("sbl", "bma"):
+        tables = (
+            petbayes.fit(
+                folder / f"{scan}_tacs.tsv",
+                blood=folder / f"{scan}_recording-processed_blood.tsv",
+                method=method,
+            ).to_dataframe()
+            for scan in theirs.index
+        )
+        found[method] = np.array(
+            [each.set_index("region")["VT"][theirs.columns] for each in tables]
+        )
+    rows = [
+        [
+            name,
+            f"{np.median(abs(vt / theirs.to_numpy() - 1)):.1%}",
+            f"{np.mean(2 * abs(vt[::2] - vt[1::2]) / (vt[::2] + vt[1::2])):.1%}",
+        ]
+        for name, vt in found.items()
+    ]
+    print_table("PBR28", ["Method", "Median distance from 2TCM", "Test-retest variability"], rows)
+
+
+if __name__ == "__main__":
+    paper_protocol(np.random.default_rng(101))
+    coverage(np.random.default_rng(102))
+    if (data := Path(os.environ.get("PETBAYES_DATA", "../shared/data"))).is_dir():
+        pbr28(data / "pbr28")
+    else:
+        print("The real scans are absent: set PETBAYES_DATA to their folder.")
