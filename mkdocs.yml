@@ -14,6 +14,7 @@ nav:
       - tutorials/image.md
       - tutorials/study.md
       - tutorials/reconstruction.md
+      - tutorials/dynamic.md
   - Kinetics:
       - fit.md
       - kinetics.md

@@ -2,11 +2,14 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 
+import petbayes
 from petbayes.kinetics.methods import METHODS
 from petbayes.reconstruction.priors import PRIORS
 
@@ -30,9 +33,39 @@ def command_lines(text):
     return [line for line in lines if line and line[0] not in SET_UP]
 
 
+def write_pmod_files(folder):
+    """The simulated table and blood, as PMOD writes them."""
+    curves, blood = (pd.read_csv(folder / f"{name}.tsv", sep="\t") for name in ("tacs", "blood"))
+    curves.iloc[:, 2:] /= 1e3
+    curves.columns = ["start[seconds]", "end[kBq/cc]", "Pons", "Frontal", "Cerebellum", "Putamen"]
+    curves.to_csv(folder / "scan.tac", sep="\t", index=False)
+    for name, title, values in (
+        ("plasma", "plasma[kBq/cc]", blood["plasma_radioactivity"] / 1e3),
+        ("blood", "whole-blood[kBq/cc]", blood["whole_blood_radioactivity"] / 1e3),
+        ("parent", "parent-fraction[1/1]", blood["metabolite_parent_fraction"]),
+    ):
+        table = pd.DataFrame({"sample-time[minutes]": blood["time"] / 60, title: values})
+        table.to_csv(folder / f"{name}.bld", sep="\t", index=False)
+
+
+@pytest.fixture(scope="module")
+def own_files(tmp_path_factory):
+    """What the pages take the reader to have: a table, an image, blood and a sinogram."""
+    root = tmp_path_factory.mktemp("own")
+    petbayes.simulate(image=True, scanner="small", out=root / "files", report=False)
+    petbayes.simulate(static=True, scanner="small", counts=2e5, out=root / "counts", report=False)
+    for path in (root / "counts").glob("*.*s"):
+        shutil.copy(path, root / "files")
+    write_pmod_files(root / "files")
+    return root / "files"
+
+
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    """An empty working folder. What a page adds to the package is taken out again."""
+def folder(own_files, tmp_path, monkeypatch):
+    """A working folder. What a page adds to the package is taken out again."""
+    for pattern in ("*.tac", "*.bld", "*.*s", "blood.*", "labels.*", "pet.*"):
+        for path in own_files.glob(pattern):
+            shutil.copy(path, tmp_path)
     monkeypatch.chdir(tmp_path)
     known = [(table, set(table)) for table in (METHODS, PRIORS)]
     yield tmp_path
@@ -56,3 +89,7 @@ def test_page_runs(page, folder, command):
             assert status == 0, printed
     for path in re.findall(r"`([\w/-]+/report\.html)`", page.read_text("utf-8")):
         assert (folder / path).exists()
+    if page.parent.name == "tutorials":  # which name the reports' sections in bold
+        reports = "".join(path.read_text("utf-8") for path in folder.rglob("report.html"))
+        for title in re.findall(r"\*\*(.+?)\*\*", page.read_text("utf-8")):
+            assert f"<h2>{title}</h2>" in reports

@@ -3,7 +3,9 @@ import re
 import pytest
 
 from petbayes.kinetics.methods import METHODS
+from petbayes.reconstruction.priors import PRIORS
 from petbayes.report import methods
+from petbayes.workflows.recon import options
 from tests.report import samples
 
 CITATION = r"[A-Z]\w+(?: and [A-Z]\w+| et al\.)?, \d{4}"
@@ -17,6 +19,11 @@ def test_each_kinetic_method_is_described_and_its_citations_are_listed(method):
     assert methods.KINETIC_METHODS[method] in found.text
     cited = set(re.findall(CITATION, found.text))
     assert set(found.references) == {methods.REFERENCES[key] for key in cited}
+
+
+def test_each_prior_and_way_to_reconstruct_is_described():
+    assert set(methods.PRIORS) == set(PRIORS)
+    assert set(methods.RECONSTRUCTION_METHODS) == set(options.METHODS)
 
 
 def test_paragraph_states_the_settings_that_were_used():

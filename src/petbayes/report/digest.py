@@ -48,6 +48,11 @@ def headline(outputs: Outputs) -> str:
         return _cohort_headline(outputs.tables["scans"])
     if "agreement" in outputs.tables:
         return _comparison_headline(outputs)
+    if "accuracy" in outputs.tables:
+        return (
+            "Each job ran on a simulated scan. Its error is the RMSE over the brain, as a share of"
+            " the true mean, and covered is the share of voxels whose 95% interval holds the truth."
+        )
     if outputs.record.command == "simulate":
         return f"A simulated scan with {outputs.record.settings['tracer']}. This is its truth."
     if main_parameter(outputs):

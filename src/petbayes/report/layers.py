@@ -17,6 +17,7 @@ _TITLES = {
     "ess": "Effective sample size",
     "evidence": "Evidence against the anatomy",
     "findings": "Findings",
+    "frames": "Frames",
     "mean_activity": "Mean activity",
     "noise_variance": "Noise variance",
     "order": "Model order",
@@ -24,7 +25,7 @@ _TITLES = {
     "rhat": "R-hat",
     "status": "Status",
 }
-_SUFFIXES = {"sd": "SD", "lo": "lower 95% limit", "hi": "upper 95% limit"}
+_SUFFIXES = {"truth": "truth", "sd": "SD", "lo": "lower 95% limit", "hi": "upper 95% limit"}
 _COUNTS = {"order": "components", "ess": "draws", "findings": "number", "status": "code"}
 _UNDERLAYS = ("anatomy", "mean_activity")
 
@@ -59,7 +60,7 @@ def layer(outputs: Outputs, name: str) -> Layer:
     unit = unit_of(name, outputs.record.units) or _COUNTS.get(name, "")
     if "activity" in name:
         unit = unit or unit_of("activity", outputs.record.units) or "a.u."
-    values = finite_sample(image.values)
+    values = finite_sample(outputs.images.get(f"{name}_truth", image).values)
     if name.startswith("result_"):  # compared maps share one scale
         maps = [each.values for key, each in outputs.images.items() if key.startswith("result_")]
         values = np.concatenate([finite_sample(each) for each in maps])

@@ -54,6 +54,10 @@ PRIORS = {
     "quadratic": "a quadratic smoothness prior",
     "rdp": "the relative difference prior (Nuyts et al., 2002)",
 }
+ROUTES = {
+    "direct": "as the coefficient images of a few temporal basis functions",
+    "frames": "frame by frame",
+}
 _ICC = "the intraclass correlation for absolute agreement (McGraw and Wong, 1996)"
 _LIMITS = "95% limits of agreement (Bland and Altman, 1986)"
 _BY_TABLE = {
@@ -89,11 +93,14 @@ def methods_of(outputs: Outputs) -> Methods | None:
 
 def _reconstruction(outputs: Outputs) -> Iterator[str]:
     settings, summary = outputs.record.settings, outputs.record.summary
-    if "activity" not in outputs.images or "method" not in settings:
-        return
-    method, prior = settings["method"], settings.get("prior")
+    method, prior = settings.get("method", ""), settings.get("prior")
     under = f", under {PRIORS.get(prior, f'the {prior} prior')}" if prior else ""
-    yield f"Images were reconstructed by {RECONSTRUCTION_METHODS.get(method, method)}{under}."
+    if route := settings.get("route"):
+        yield f"The dynamic scan was reconstructed {ROUTES.get(route, route)}{under}."
+    elif method and "activity" in outputs.images:
+        yield f"Images were reconstructed by {RECONSTRUCTION_METHODS.get(method, method)}{under}."
+    else:
+        return
     if method in ("mlem", "osem") and settings.get("iterations"):
         subsets = f" of {settings['subsets']} subsets" if method == "osem" else ""
         yield f"It ran for {counted(settings['iterations'], 'iteration')}{subsets}."
@@ -105,7 +112,9 @@ def _reconstruction(outputs: Outputs) -> Iterator[str]:
         yield "The anatomy was registered rigidly to the sinogram."
     if "evidence" in outputs.images:
         yield "Activity that the anatomy did not explain was sought, and given a class of its own."
-    if summary.get("chains") and summary.get("draws"):
+    if method == "bootstrap":
+        yield f"Means and 95% intervals came from {counted(summary['draws'], 'draw')}."
+    elif summary.get("chains"):
         yield (
             f"Means and 95% credible intervals came from {counted(summary['chains'], 'chain')} of"
             f" {counted(summary['draws'], 'draw')}, with a largest R-hat of"
@@ -130,9 +139,14 @@ def _kinetics(outputs: Outputs) -> Iterator[str]:
     if settings.get("k2prime") is not None:
         yield f"The reference tissue's k2′ was {cell(settings['k2prime'])} /min."
     if settings.get("pool"):
-        yield "Voxels borrowed strength from the rest of the image."
+        yield "Before the fit, the curves were denoised by an adaptive Wiener filter across voxels."
+    if settings.get("route") and f"{parameter}_sd" in outputs.images:
+        yield (
+            f"Standard deviations and 95% intervals came from {settings['draws']} draws of the"
+            " reconstruction, each fitted in the same way."
+        )
     if settings.get("bootstrap"):
-        yield f"Standard errors and 95% intervals came from {settings['bootstrap']} resamplings."
+        yield f"Errors came from a residual bootstrap of {settings['bootstrap']} samples."
 
 
 def _input(outputs: Outputs) -> Iterator[str]:

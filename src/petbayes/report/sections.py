@@ -1,5 +1,7 @@
 """Which sections a result has. They follow from its tables and images, not from its command."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -24,6 +26,8 @@ def sections_of(outputs: Outputs) -> list[Section]:
         return cohort_sections(outputs)
     if "agreement" in outputs.tables:
         return comparison_sections(outputs)
+    if "accuracy" in outputs.tables:
+        return _demo_sections(outputs)
     return [
         *map_sections(outputs),
         *_estimate_sections(outputs),
@@ -60,6 +64,19 @@ def _estimate_sections(outputs: Outputs) -> list[Section]:
         charts = interval_charts(table, "region", ("mean", "lo", "hi"), label)
     tables = [tabulate(table, units), *(tabulate(each, {}) for each in _statuses(outputs))]
     return [Section("estimates", "Estimates", charts=charts, tables=tables)]
+
+
+def _demo_sections(outputs: Outputs) -> list[Section]:
+    jobs = outputs.tables["accuracy"]
+    links = [f"{job.partition(':')[0]}/report.html" for job in jobs["job"]]
+    table = replace(tabulate(jobs, outputs.record.units), links=links)
+    caption = "A job's name opens its own report."
+    view = view_of(next(iter(outputs.images.values())))
+    charts = [map_chart(layer(outputs, name), view) for name in outputs.images]
+    return [
+        Section("accuracy", "Accuracy", caption, tables=[table]),
+        Section("maps", "Maps", "The subject's left is on the left.", charts),
+    ]
 
 
 def _statuses(outputs: Outputs) -> list[pd.DataFrame]:

@@ -16,7 +16,7 @@ MISSING = "–"
 _UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
-_ERROR_SUFFIX = re.compile(r"_(sd|lo|hi)$")
+_ERROR_SUFFIX = re.compile(r"_(sd|lo|hi|truth)$")
 _MEANINGS = {
     "VT": "total distribution volume",
     "BPND": "non-displaceable binding potential",

@@ -17,7 +17,8 @@ from petbayes.core.outputs import Outputs
 from petbayes.io.folder import MANIFEST
 from petbayes.io.images import ImageSource, is_image, read_image
 from petbayes.io.labels import read_mask
-from petbayes.io.tables import read_table, source_name
+from petbayes.io.tables import read_table
+from petbayes.io.text import source_name
 from petbayes.report.digest import estimate_columns, main_parameter, occupied
 from petbayes.report.text import unit_of
 from petbayes.stats.agreement import agreement
@@ -135,7 +136,7 @@ def _opened(source: Any, job: Job) -> Any:
 def _default_parameter(sources: Mapping[str, Any]) -> str:
     results = [source for source in sources.values() if isinstance(source, Outputs)]
     if results:
-        return main_parameter(results[0]) or "activity"
+        return next(filter(None, map(main_parameter, results)), "activity")
     if all(map(is_image, sources.values())):
         return "value"
     raise InputError("The column to compare is not known.", "Name it, as in VT.", "--parameter")
@@ -150,24 +151,23 @@ def _side(name: str, source: Any, parameter: str) -> _Side:
             columns = {parameter: table.numbers(table.require(parameter))}
             regions = pd.DataFrame({"region": table.require("region").cells} | columns)
         return _Side(name, regions, None)
-    regions = source.tables.get("kinpar", pd.DataFrame())
+    regions = source.tables.get("kinpar", source.tables.get("truth", pd.DataFrame()))
     if parameter == "activity" and "regions" in source.tables:
         names = dict(zip(("mean", "sd", "lo", "hi"), estimate_columns(parameter), strict=True))
         regions = source.tables["regions"].rename(columns=names)
     image = source.images.get(parameter)
     if parameter not in regions.select_dtypes("number") and (not image or image.values.ndim > 3):
-        known = dict.fromkeys([*regions.select_dtypes("number"), *source.images])
+        offered = dict.fromkeys(map(str, [*regions.select_dtypes("number"), *source.images]))
+        known = [name for name in offered if not name.endswith(("_sd", "_lo", "_hi"))]
         raise InputError(
-            f"It has no {parameter}, but {', '.join(map(str, known)) or 'nothing to compare'}.",
+            f"It has no {parameter}, but {', '.join(known) or 'nothing to compare'}.",
             "Give results of one kind, or a --parameter that all of them have.",
             name,
         )
-    if "scan" in regions:
-        regions = regions.assign(region=regions["scan"] + " " + regions["region"])
     kept = regions.filter(["region", *estimate_columns(parameter)])
-    return _Side(
-        name, kept if parameter in kept else None, image, unit_of(parameter, source.record.units)
-    )
+    unit = unit_of(parameter, source.record.units)
+    is_known = bool(unit) or parameter != "activity"  # a sinogram does not say its unit
+    return _Side(name, kept if parameter in kept else None, image, unit if is_known else None)
 
 
 def _shared_unit(sides: list[_Side], parameter: str) -> str:
