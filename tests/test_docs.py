@@ -10,16 +10,18 @@ import pytest
 from matplotlib import pyplot
 
 import petbayes
+from petbayes.cli.app import build_app
 from petbayes.kinetics.methods import METHODS
 from petbayes.reconstruction.priors import PRIORS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
+    ROOT / "README.md",
     ROOT / "docs" / "extending.md",
     ROOT / "docs" / "python.md",
     *sorted((ROOT / "docs" / "tutorials").glob("*.md")),
 ]
-SET_UP = ("cd", "git", "make", "pip")
+SET_UP = (".", "cd", "git", "make", "pip", "python3", "source")
 """Commands that fetch and install the package, which has been done."""
 
 
@@ -85,11 +87,25 @@ def test_page_runs(page, folder, command):
             continue
         for program, *arguments in command_lines(text):
             assert Path(program).name == "petbayes"
+            if arguments[0] == "demo":  # it takes a minute, and has a test of its own
+                continue
+            if arguments[0] == "bids" and not Path("study").exists():
+                exec(blocks(ROOT / "docs" / "tutorials" / "study.md")[0][1], {})
             status, printed = command(*arguments)
             assert status == 0, printed
     for path in re.findall(r"`([\w/-]+/report\.html)`", page.read_text("utf-8")):
-        assert (folder / path).exists()
+        assert "demo" in path or (folder / path).exists()
     if page.parent.name == "tutorials":  # which name the reports' sections in bold
         reports = "".join(path.read_text("utf-8") for path in folder.rglob("report.html"))
         for title in re.findall(r"\*\*(.+?)\*\*", page.read_text("utf-8")):
             assert f"<h2>{title}</h2>" in reports
+
+
+def test_each_command_in_the_reference_pages_parses():
+    pages = (page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    lines = re.findall(r"^petbayes [a-z]+ .*", "".join(pages).replace("\\\n", ""), re.M)
+    examples = [line for line in lines if " --" in line and not re.search(r"\[|\.\.\.", line)]
+    assert len(examples) > 5
+    for line in examples:
+        arguments = shlex.split(line, comments=True)[1:]
+        build_app(arguments).parse_args(arguments, exit_on_error=False)

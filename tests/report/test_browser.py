@@ -9,11 +9,13 @@ import PIL.Image
 import pytest
 from matplotlib import colormaps
 from playwright.sync_api import sync_playwright
+from scipy.spatial.transform import Rotation
 
 from petbayes.report.sections import sections_of
 from tests.report import samples
 
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
+OBLIQUE = samples.grid((48, 48, 40), 4 * Rotation.from_euler("xz", [25, 35], True).as_matrix())
 PERMUTED = samples.grid((32, 40, 48), ((0, 4, 0), (0, 0, -4), (4, 0, 0)))
 
 
@@ -109,6 +111,18 @@ def test_viewer_shows_left_on_the_left_and_the_value_under_the_cursor(opened):
     canvas.click(position={"x": x, "y": y})
     page.hover("h1")
     assert float(page.input_value("#viewer input[name=x]")) == pytest.approx(-30, abs=3)
+
+
+def test_viewer_finds_the_world_position_and_value_in_an_oblique_image(opened):
+    page = opened(samples.image_fit(OBLIQUE))
+    assert value_at(page, "VT", samples.HOT_SPOT) == "7.25 mL/cm³"
+    canvas = page.locator("#viewer canvas")
+    hot, _ = pixels_of(canvas, colormaps["viridis"](1.0))
+    x, y = np.median(hot[hot[:, 0] < hot[:, 0].min() + 60], axis=0)  # in the leftmost plane
+    canvas.hover(position={"x": x, "y": y})
+    place = [float(page.input_value(f"#viewer input[name={axis}]")) for axis in "xyz"]
+    np.testing.assert_allclose(place, samples.HOT_SPOT, atol=5)
+    assert page.text_content("[data-name=VT]") == "7.25 mL/cm³"
 
 
 def test_viewer_switches_maps_and_shows_what_lies_below_the_colour_bar(opened):

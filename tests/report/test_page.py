@@ -98,7 +98,7 @@ def test_a_result_without_one_usable_number_still_has_a_page(fill):
 def test_an_unknown_job_shows_its_table_and_image():
     series = Image(np.ones((4, 5, 6, 3)), samples.grid((4, 5, 6)))
     table = pd.DataFrame({"frame": [1, 2], "prompts": [1234567, 7]})
-    page = render(Result(samples.record("histogram"), {"frames": table}, {"series": series}))
+    page = render(Result(samples.record("other"), {"frames": table}, {"series": series}))
     assert "1234567" in page
     assert len(plot_texts(page)) == 1
 

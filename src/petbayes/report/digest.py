@@ -53,6 +53,9 @@ def headline(outputs: Outputs) -> str:
             "Each job ran on a simulated scan. Its error is the RMSE over the brain, as a share of"
             " the true mean, and covered is the share of voxels whose 95% interval holds the truth."
         )
+    if outputs.record.command == "histogram":
+        frames = outputs.tables["frames"]
+        return f"{counted(frames['prompts'].sum(), 'prompt')} in {counted(len(frames), 'frame')}."
     if outputs.record.command == "simulate":
         return f"A simulated scan with {outputs.record.settings['tracer']}. This is its truth."
     if main_parameter(outputs):

@@ -63,7 +63,14 @@ def _estimate_sections(outputs: Outputs) -> list[Section]:
         label = with_unit("Mean activity", units.get("mean") or units.get("activity") or "a.u.")
         charts = interval_charts(table, "region", ("mean", "lo", "hi"), label)
     tables = [tabulate(table, units), *(tabulate(each, {}) for each in _statuses(outputs))]
-    return [Section("estimates", "Estimates", charts=charts, tables=tables)]
+    return [
+        Section(
+            "estimates",
+            "Estimates" if parameter or charts else "Result",
+            charts=charts,
+            tables=tables,
+        )
+    ]
 
 
 def _demo_sections(outputs: Outputs) -> list[Section]:

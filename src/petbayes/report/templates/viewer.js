@@ -59,7 +59,10 @@ async function start() {
   }
   const underlay = content.volumes.find((volume) => volume.isUnderlay);
   const chosen = () => content.volumes[controls.map.value];
-  const cross = () => viewer.frac2mm(viewer.scene.crosshairPos);
+  // Unless told so, NiiVue's millimetres leave out the rotation of an oblique image.
+  const IN_WORLD = [0, true];
+  const toWorld = (place) => viewer.frac2mm(place, ...IN_WORLD);
+  const cross = () => toWorld(viewer.scene.crosshairPos);
 
   function listValues(mm) {
     for (const { image, readout, unit, labels } of content.volumes) {
@@ -71,7 +74,8 @@ async function start() {
   }
 
   function moveCross(mm) {
-    viewer.scene.crosshairPos = viewer.mm2frac(mm).map((part) => Math.min(Math.max(part, 0), 1));
+    const place = viewer.mm2frac(mm, ...IN_WORLD);
+    viewer.scene.crosshairPos = place.map((part) => Math.min(Math.max(part, 0), 1));
     viewer.drawScene();
     listValues(cross());
   }
@@ -111,10 +115,10 @@ async function start() {
   for (const axis of "xyz") {
     controls[axis].onchange = () => moveCross([..."xyz"].map((name) => +controls[name].value));
   }
-  viewer.onLocationChange = ({ mm }) => listValues(mm);
+  viewer.onLocationChange = () => listValues(cross());
   viewer.canvas.addEventListener("pointermove", ({ offsetX, offsetY }) => {
     const place = viewer.canvasPos2frac([offsetX, offsetY].map((part) => part * viewer.uiData.dpr));
-    listValues(place[0] < 0 ? cross() : viewer.frac2mm(place));
+    listValues(place[0] < 0 ? cross() : toWorld(place));
   });
   viewer.canvas.addEventListener("pointerleave", () => listValues(cross()));
   element("status").remove();
