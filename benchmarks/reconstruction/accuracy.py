@@ -1,8 +1,9 @@
 """The error and the coverage of `recon` with default settings, under good and poor labels.
 
-    python -m benchmarks.reconstruction.accuracy [--scans N] [CASE...]
+    python -m benchmarks.reconstruction.accuracy [--scans N] [--threads N] [CASE...]
 
-The regions are grey and white matter, each cut into eight sectors.
+Coverage is that of 16 local regions, which are white matter and cortex in eight sectors each, and
+of three whole tissues: those two and the deep grey matter.
 """
 
 import argparse
@@ -15,15 +16,15 @@ from benchmarks.reconstruction.slices import simulate
 from petbayes.core.image import Image
 from petbayes.core.sinogram import Sinogram
 from petbayes.simulation.mistakes import shifted_border, warped
-from petbayes.simulation.phantom import WHITE, brain_labels
+from petbayes.simulation.phantom import CORTEX, DEEP_GREY, WHITE, brain_labels
 from petbayes.spatial.fractions import tissue_fractions
 
-FIRST_SEED = 100  # the priors were developed on seeds 0 and 1
+FIRST_SEED = 100  # the priors were developed on seeds 0 to 5
 
 # The labels that each case gives, and its settings for the simulation and for `recon`.
 CASES = {
     "fine": (lambda scan, seed: scan.labels, {}, {}),
-    "background": (lambda scan, seed: scan.labels, {"background": 0.3}, {}),
+    "background": (lambda scan, seed: scan.labels, {"background": 0.2}, {}),
     "membrane": (lambda scan, seed: scan.labels, {}, {"prior": "membrane"}),
     "coarse": (lambda scan, seed: brain_labels(scan.grid, seed), {}, {}),
     "grown": (lambda scan, seed: shifted_border(scan.labels, 1), {}, {}),
@@ -35,10 +36,20 @@ CASES = {
 
 
 def sectors(labels):
-    """White matter as regions 1 to 8, and grey matter as 9 to 16."""
+    """White matter as regions 1 to 8, cortex as 9 to 16, and deep grey matter as 17."""
     i, j, _ = np.indices(labels.grid.shape) - np.array(labels.grid.shape)[:, None, None, None] / 2
     sector = ((np.arctan2(j, i) + np.pi) / (np.pi / 4)).astype(int) % 8 + 1
-    return Image((sector + 8 * (labels.values > WHITE)) * (labels.values >= WHITE), labels.grid)
+    tissues = [labels.values == tissue for tissue in (WHITE, CORTEX, DEEP_GREY)]
+    return Image(np.select(tissues, [sector, sector + 8, 17]), labels.grid)
+
+
+def covered(result, regions, scan):
+    """The share of the local regions, and of the whole tissues, whose interval holds the truth."""
+    fractions = tissue_fractions(regions, scan.grid)
+    errors = result.tables["draws"].to_numpy()[:, 2:] - fractions.averaging() @ scan.truth.ravel()
+    tissues = np.eye(3)[np.arange(17) // 8] * fractions.matrix.sum(axis=0)[:, None]
+    below = (np.mean(part < 0, axis=0) for part in (errors[:, :16], errors @ tissues))
+    return [np.mean(abs(share - 0.5) < 0.475) for share in below]
 
 
 def reconstruct(scan, **settings):
@@ -49,21 +60,20 @@ def reconstruct(scan, **settings):
     return petbayes.recon(prompts, mult=mult, additive=additive, like=like, **settings)
 
 
-def measure(case, seed):
+def measure(case, seed, threads):
     labels, simulation, settings = CASES[case]
     scan = simulate(seed, **simulation)
     regions = sectors(scan.labels)
+    given = {"labels": labels(scan, seed), "regions": regions, "threads": threads}
     start = time.perf_counter()
-    result = reconstruct(scan, labels=labels(scan, seed), regions=regions, **settings)
+    result = reconstruct(scan, **given, **settings)
     seconds = time.perf_counter() - start
-    mean, lo, hi = (result.images[f"activity{end}"].values for end in ("", "_lo", "_hi"))
-    truth = tissue_fractions(regions, scan.grid).averaging() @ scan.truth.ravel()
-    table = result.tables["regions"]
+    mean, lo, hi = (result[f"activity{end}"] for end in ("", "_lo", "_hi"))
     return (
         *(scan.rmse(mean) / error for error in scan.mlem_errors),
-        np.mean((table["lo"] <= truth) & (truth <= table["hi"])),
+        *covered(result, regions, scan),
         np.mean(((lo <= scan.truth) & (scan.truth <= hi))[scan.brain]),
-        result.record.summary["converged"],
+        *(result.record.summary[name] for name in ("converged", "draws")),
         seconds,
     )
 
@@ -71,19 +81,23 @@ def measure(case, seed):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--scans", type=int, default=5)
-    arguments = parser.parse_args()
-    print("| Case | RMSE / MLEM's | Worst | RMSE / best smoothing's | Regions covered ", end="")
-    print("| Voxels covered | Converged | Seconds |\n" + "|---" * 8 + "|")
-    for case in arguments.cases:
-        rows = np.array([measure(case, FIRST_SEED + scan) for scan in range(arguments.scans)])
-        plain, smoothed, regions, voxels, converged, seconds = rows.T
-        print(
-            f"| {case} | {plain.mean():.2f} | {plain.max():.2f} | {smoothed.mean():.2f} | "
-            f"{regions.mean():.2f} | {voxels.mean():.2f} | {converged.sum():.0f}/{len(rows)} | "
-            f"{np.median(seconds):.0f} |",
-            flush=True,
-        )
+    parser.add_argument("--scans", type=int, default=3)
+    parser.add_argument("--threads", type=int)
+    given = parser.parse_args()
+    print(
+        "| Case | RMSE / MLEM's | Worst | RMSE / best smoothing's | Local regions covered ", end=""
+    )
+    print(
+        "| Tissues covered | Voxels covered | Converged | Draws | Seconds |\n" + "|---" * 10 + "|"
+    )
+    for case in given.cases:
+        seeds = range(FIRST_SEED, FIRST_SEED + given.scans)
+        rows = np.array([measure(case, seed, given.threads) for seed in seeds])
+        plain, *shares, converged, draws, seconds = rows.T
+        cells = [f"{value:.2f}" for value in (plain.mean(), plain.max(), *np.mean(shares, axis=1))]
+        cells += [f"{converged.sum():.0f}/{len(rows)}"]
+        cells += [f"{part.min():.0f}–{part.max():.0f}" for part in (draws, seconds)]
+        print(f"| {case} |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from petbayes.core.image import Image
 from petbayes.projection.system import system_model
 from petbayes.reconstruction.em import mlem
 from petbayes.reconstruction.likelihood import CountModel, count_model
-from petbayes.simulation.counts import SCANNERS, finer, simulate_counts
+from petbayes.simulation.counts import SCANNERS, finer, head_attenuation, simulate_counts
 from petbayes.simulation.phantom import brain_activity, brain_labels
 from petbayes.spatial.fractions import tissue_fractions
 from petbayes.spatial.resample import resample
@@ -53,7 +53,10 @@ class Slice:
 
 
 def simulate(seed, *, variation=0.15, counts=1e6, background=0.0, scanner="slice", labels=None):
-    """The seed draws the folds, the variation within tissues and the counts."""
+    """The seed draws the folds, the variation within tissues and the counts.
+
+    A scan with a `background`, as a share of the prompts, is attenuated too.
+    """
     geometry, size = SCANNERS[scanner]
     grid = geometry.grid(size)
     labels = brain_labels(finer(grid), seed) if labels is None else labels
@@ -65,6 +68,7 @@ def simulate(seed, *, variation=0.15, counts=1e6, background=0.0, scanner="slice
         scale=grid.voxel_size[0],
         counts=counts,
         rng=np.random.default_rng([seed, 7]),
+        mu_map=head_attenuation(labels) if background else None,
         background=background,
     )
     terms = scan.prompts[..., 0], scan.mult, scan.additive[..., 0]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -170,8 +170,8 @@ class _Run:
             return {name.partition(".")[2]: np.array(state[name]) for name in names}
 
         def running(values: State) -> Running:
-            ordered: list[Any] = [values[field.name] for field in fields(Running)]
-            return Running(*(value if value.ndim else int(value) for value in ordered))
+            plain: dict[str, Any] = {k: v if v.ndim else int(v) for k, v in values.items()}
+            return Running(**plain)
 
         self.iteration = int(state["iteration"])
         self.chains.restore(part("chains"))

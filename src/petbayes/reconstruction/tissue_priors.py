@@ -16,7 +16,7 @@ from petbayes.reconstruction.evidence import Pilot, choose_betas
 from petbayes.reconstruction.graph import Graph
 from petbayes.reconstruction.likelihood import CountModel
 from petbayes.reconstruction.prior import Prior
-from petbayes.reconstruction.softening import is_whole
+from petbayes.reconstruction.softening import is_whole, largest
 from petbayes.reconstruction.tissue_levels import Tissues, find_tissues
 from petbayes.spatial.fractions import Fractions
 
@@ -136,7 +136,7 @@ def _warnings(prior: TissuePrior) -> tuple[str, ...]:
 def _build(tissues: Tissues, smooth: Bools, tether: float | None) -> TissuePrior:
     """`smooth` tissues get a field. Without a `tether`, e is independent from voxel to voxel."""
     grid, fractions = tissues.grid, tissues.fractions
-    main = _largest(fractions)
+    main = largest(fractions)
     contrast = tissues.contrast()
     on_border = contrast > 0.2 * (fractions @ tissues.scales)
     estimated = np.diff(fractions.indptr) > 0
@@ -174,15 +174,6 @@ def _build(tissues: Tissues, smooth: Bools, tether: float | None) -> TissuePrior
         places=places,
     )
     return prior.at_levels(tissues)
-
-
-def _largest(fractions: sparse.csr_array) -> Ints:
-    """(voxels,) the tissue that fills most of each."""
-    entries = fractions.tocoo()
-    rising = np.argsort(entries.data, kind="stable")
-    main = np.zeros(fractions.shape[0], np.int32)
-    main[entries.row[rising]] = entries.col[rising]
-    return main
 
 
 def _groups(tissues: Tissues, owners: Ints, kind: Ints) -> tuple[Ints, tuple[str, ...], Floats]:
