@@ -64,7 +64,7 @@ class Estimates:
             for table in (self.values, self.sds)
         )
         value = value + (self.parameter == "BPND")
-        usable = np.isfinite(value + sd) & (value > 0)
+        usable = np.isfinite(value) & (value > 0) & (sd / 1000 < value)  # else it says nothing
         return Measured(np.where(usable, value, np.nan), np.where(usable, sd, np.nan))
 
     def outliers(self, scans: pd.DataFrame) -> dict[str, float]:
