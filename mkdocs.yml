@@ -5,6 +5,7 @@ use_directory_urls: false  # so that site/index.html works without a server
 theme:
   name: readthedocs
   highlightjs: false  # it would load from the network
+extra_css: [manual.css]
 
 nav:
   - index.md
@@ -61,5 +62,6 @@ plugins:
             docstring_section_style: list
             filters: ["!^_"]
             members_order: source
+            separate_signature: true
             show_root_heading: true
             show_source: false

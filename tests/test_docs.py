@@ -103,7 +103,7 @@ def test_page_runs(page, folder, command):
 
 def test_each_command_in_the_reference_pages_parses():
     pages = (page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
-    lines = re.findall(r"^petbayes [a-z]+ .*", "".join(pages).replace("\\\n", ""), re.M)
+    lines = re.findall(r"^ *(petbayes [a-z]+ .*)", "".join(pages).replace("\\\n", ""), re.M)
     examples = [line for line in lines if " --" in line and not re.search(r"\[|\.\.\.", line)]
     assert len(examples) > 5
     for line in examples:
