@@ -101,7 +101,7 @@ def run(folder, data, *options):
     process.returncode = status
     if status:
         raise RuntimeError(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1e6
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 
 
 def whole_command(rng, millions):
@@ -109,8 +109,7 @@ def whole_command(rng, millions):
         folder, rows = Path(name), []
         bare = 1e6 * millions / scipy_rate(write_inputs(rng, folder, 100 * millions))
         run(folder, "tacs.tsv")  # to compile
-        seconds, memory = run(folder, "tacs.tsv")
-        rows.append(["100 regions", f"{seconds:.1f}", "", f"{memory:.2f}"])
+        rows.append(["100 regions", f"{run(folder, 'tacs.tsv')[0]:.1f}", "", ""])
         for options in [(), ("--method", "bma"), ("--pool",)] if millions == 1 else [()]:
             seconds, memory = min(
                 run(folder, "pet.nii.gz", *options) for _ in range(1 + (millions == 1))

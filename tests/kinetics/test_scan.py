@@ -100,3 +100,12 @@ def test_a_stack_of_draws_is_fitted_with_the_choices_frozen():
     curves, _, model = scan({SLOW: 2, ORDINARY: 3}, 0.01, vb=0.0)
     values = model.fit(np.array([curves, 2 * curves])).main.value
     np.testing.assert_allclose(values, np.outer([1, 2], model.fit(curves).main.value), rtol=1e-6)
+
+
+def test_the_interval_of_a_short_scan_allows_for_a_compartment_that_it_cannot_see():
+    short = Frames.from_durations(np.full(18, 10.0))
+    curves, constants, model = scan({ORDINARY: 5}, 0.01, frames=short)
+    fit = model.fit(curves)
+    np.testing.assert_allclose(fit["K1"].value, 0.3, rtol=0.15)
+    assert (fit["VT"].hi > simulated.distribution_volume(constants)).all()
+    assert "ends 180 s after" in model.warnings[0]

@@ -34,7 +34,7 @@ class Averaging(Model):
 
     def __init__(self, drive: Drive, weights: Floats, options: Options | None = None) -> None:
         super().__init__(drive, weights, options)
-        self.log_rates = np.linspace(*np.log(self.rate_range), 64)
+        self.log_rates = np.log(np.geomspace(*self.rate_range, 64))
         root = np.sqrt(self.weights)[:, None]
         columns = np.column_stack([drive.direct, drive.basis(np.exp(self.log_rates))[0]]) * root
         columns /= np.linalg.norm(columns, axis=0)
@@ -92,9 +92,10 @@ class Averaging(Model):
             mean[:-1] /= tissue_share
             variance[:-1] += mean[:-1] * (2 * posterior.covariance + mean[:-1] * variance[-1])
             variance[:-1] /= tissue_share**2
-        sd = np.sqrt(np.maximum(variance, 0))
+        sd, freedom = np.sqrt(np.maximum(variance, 0)), self.frame_count - 4
+        least = -np.inf if self.drive.is_reference else 0.0
         parameters = {
-            name: Estimate.student(mean[row] - (name == "BPND"), sd[row], self.frame_count - 4)
+            name: Estimate.student(mean[row] - (name == "BPND"), sd[row], freedom, least)
             for row, name in enumerate(candidates.names)
         }
         parameters |= {"P_order1": Estimate(1 - two), "P_order2": Estimate(two)}

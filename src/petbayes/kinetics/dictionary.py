@@ -6,13 +6,14 @@ import numpy as np
 
 from petbayes.core.arrays import Floats, Ints
 from petbayes.core.jit import kernel
-from petbayes.kinetics.model import Model
+from petbayes.kinetics.model import SHORT_SCAN, Model
 from petbayes.kinetics.result import Estimate, Fit, Spectrum, Status, student_quantile
 from petbayes.kinetics.spectra import MOST_BLOOD, contributions, count_components
 
 _VECTOR = 8  # the columns are padded with zeros to a multiple of this
-# A vB, R1 or Ki that the fit sets to zero is uncertain all the same. These are their prior sds.
-_ZERO_SD = np.array([0.05, 0.01 / 60])
+# An amplitude that the fit sets to zero is uncertain all the same. These are the prior sds of vB or
+# R1, and of the slowest column where a trapped tracer or a short scan puts that in doubt.
+_ZERO_SD = np.array([0.05, 0.03 / 60])
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +95,8 @@ class Dictionary:
             per_tissue[: len(self.names) - 1] = self.scales[0]
         values, sd = np.empty((2, len(per_tissue), count))
         order, slow_sd = np.empty((2, count))
-        scales = self.scales[: 2 if model.options.trapped else 1]
+        is_short = model.drive.frames.end[model.weights > 0][-1] < SHORT_SCAN
+        scales = self.scales[: 2 if model.options.trapped or is_short else 1]
         zero_sd = _ZERO_SD[: len(scales)] / np.where(scales > 0, scales, 1.0)
         tables = (self.full_gram, self.rates, readouts, per_tissue, zero_sd)
         _linearise(*tables, support, amplitudes, sizes, noise, values, sd, order, slow_sd)
@@ -103,8 +105,9 @@ class Dictionary:
             values[0] -= 1
         if model.fits_blood:
             status[values[len(self.names) - 1] >= MOST_BLOOD] = Status.FAILED
+        least = -np.inf if model.drive.is_reference else 0.0
         parameters = {
-            name: Estimate.student(values[place], sd[place], freedom)
+            name: Estimate.student(values[place], sd[place], freedom, least)
             for place, name in enumerate(self.names)
         }
         if not model.options.trapped:

@@ -17,6 +17,8 @@ from petbayes.core.jit import inlined, kernel
 LEFT, RIGHT = [0, 1, 2, 0, 1], [0, 1, 2, 2, 2]
 """Moments are found for three linear readouts of the amplitudes: these five products of them."""
 
+Single = np.float32
+
 _WIDTH = 256  # curves per pass
 _LARGEST = np.float32(2.0)  # amplitude, of a curve and columns of unit norm
 _NEGLIGIBLE = 11.0  # a support is skipped where its likelihood is exp(−this) of the best
@@ -103,8 +105,8 @@ class Supports:
 
 @inlined
 def _solve(
-    u: float, bj: float, energy: float, g: float, inverse_s: float, lowest: float
-) -> tuple[float, float]:
+    u: Single, bj: Single, energy: Single, g: Single, inverse_s: Single, lowest: Single
+) -> tuple[Single, Single]:
     """t and the RSS, which is more than any curve's where an amplitude is out of range."""
     t = (bj - g * u) * inverse_s
     second = t * inverse_s
@@ -114,7 +116,7 @@ def _solve(
 
 
 @inlined
-def _likelihood(rss: float, least: float, power: float) -> float:
+def _likelihood(rss: Single, least: Single, power: Single) -> Single:
     """(rss / least)^(−power) by series, which vectorise where log and exp do not."""
     x = (rss - least) / (rss + least)
     z = power * x * (np.float32(1 / 8) + x * x * (np.float32(1 / 24) + x * x * np.float32(1 / 36)))
@@ -132,7 +134,7 @@ def _average(
     b: Floats,
     energy: Floats,
     power: float,
-    lowest: float,
+    lowest: Single,
     results: Floats,
     best: Ints,
     amplitudes: Floats,

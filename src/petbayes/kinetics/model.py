@@ -21,6 +21,9 @@ FASTEST_RATE = 0.03
 
 BASES = 100
 
+SHORT_SCAN = 1500.0
+"""Seconds. A scan that ends sooner can miss a slow compartment altogether."""
+
 
 @dataclass(frozen=True, eq=False)
 class Survey:
@@ -115,7 +118,7 @@ class Model(ABC):
     @property
     def rates(self) -> Floats:
         """(bases,) log-spaced rates in 1/s, rising. The first is zero if the tracer is trapped."""
-        rates = np.exp(np.linspace(*np.log(self.rate_range), self.options.bases or BASES))
+        rates = np.geomspace(*self.rate_range, self.options.bases or BASES)
         return np.append(0.0, rates[:-1]) if self.options.trapped else rates
 
     @property

@@ -58,8 +58,10 @@ def fit_pairs(
     shape = (len(columns), basis.shape[-1])
     explained, partner, amplitudes = np.zeros(shape), np.zeros(shape, int), np.zeros((*shape, 3))
     _best_partners(gram, projections, -np.inf if signed else 0.0, explained, partner, amplitudes)
-    misfit = np.maximum(1 - explained / max(target @ target, np.finfo(float).tiny), 0)
-    return PairFits(*(a.reshape(stack + a.shape[1:]) for a in (misfit, partner, amplitudes)))
+    misfit = np.maximum(1 - explained / (float(target @ target) or 1.0), 0)
+    return PairFits(
+        misfit.reshape(*stack, -1), partner.reshape(*stack, -1), amplitudes.reshape(*stack, -1, 3)
+    )
 
 
 @dataclass(frozen=True, eq=False)

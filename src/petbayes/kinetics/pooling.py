@@ -13,6 +13,7 @@ from petbayes.core.arrays import Bools, Floats, Ints
 from petbayes.core.errors import InputError
 from petbayes.core.progress import Advance
 from petbayes.core.threads import blocks
+from petbayes.kinetics.clusters import tame
 from petbayes.kinetics.result import Estimate, Fit
 from petbayes.kinetics.scan import ScanModel
 from petbayes.spatial.wiener import find_noise
@@ -42,7 +43,7 @@ class PooledModel:
         """
         half = advance and (lambda done: advance(done / 2))
         fit = self.model.fit(curves, groups, advance=half)
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             calm = curves - curves @ ((1 - _SCATTER_KEPT) * self.scatter).astype(curves.dtype)
         sharp = self.model.fit(calm, groups, advance=half)
         parameters = {name: _moved(each, sharp[name]) for name, each in fit.parameters.items()}
@@ -51,7 +52,9 @@ class PooledModel:
 
 def pool(model: ScanModel, curves: Floats, mask: Bools, spacing: Floats) -> PooledModel:
     """Pool (n, frames) `curves` in place: the voxels of `mask` in C order, `spacing` mm apart."""
-    usable = np.isfinite(curves).all(axis=1) & curves.any(axis=1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        area = curves.sum(axis=1)
+    usable = tame(area) & (area != 0)
     typical = int(np.argmax(model.sizes * model.means.sum(axis=1)))
     frame_count = model.models[typical].frame_count
     if frame_count < LEAST_FRAMES or np.count_nonzero(usable) < LEAST_VOXELS:
@@ -69,7 +72,7 @@ def pool(model: ScanModel, curves: Floats, mask: Bools, spacing: Floats) -> Pool
     inside[mask] = usable
     inside = inside[tuple(slice(each.min(), each.max() + 1) for each in np.nonzero(inside))]
     voxels = np.flatnonzero(inside)
-    images = np.zeros((SHAPES + _NOISE_IMAGES + 1, inside.size), np.float32)
+    images: Floats = np.zeros((SHAPES + _NOISE_IMAGES + 1, inside.size), np.float32)
     for block in blocks(len(rows), _BLOCK):
         parts = (curves[rows[block]] @ analysis).T
         variance = (parts[SHAPES:] ** 2).mean(axis=0)

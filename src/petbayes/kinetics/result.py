@@ -67,10 +67,12 @@ class Estimate:
     hi: Floats | None = None
 
     @classmethod
-    def student(cls, value: Floats, sd: Floats, freedom: float) -> "Estimate":
-        """With the symmetric interval of Student's t on `freedom` degrees of freedom."""
+    def student(
+        cls, value: Floats, sd: Floats, freedom: float, least: float = -np.inf
+    ) -> "Estimate":
+        """With the interval of Student's t, cut off at `least` unless the value lies lower."""
         half = student_quantile(freedom) * sd
-        return cls(value, sd, value - half, value + half)
+        return cls(value, sd, np.maximum(value - half, np.minimum(value, least)), value + half)
 
 
 def student_quantile(freedom: float) -> float:
@@ -195,5 +197,5 @@ def _combine(items: list[Any], function: Callable[[list[Any]], NDArray[Any]]) ->
         return {name: _combine([item.get(name) for item in items], function) for name in names}
     if not isinstance(first, np.ndarray | np.generic):
         members = ([getattr(item, name, None) for item in items] for name in vars(first))
-        return type(first)(*(_combine(member, function) for member in members))  # type: ignore[misc]
+        return type(first)(*(_combine(member, function) for member in members))
     return function(items)

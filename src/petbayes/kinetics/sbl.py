@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from petbayes.core.arrays import Floats, Ints
-from petbayes.core.jit import inlined, kernel
+from petbayes.core.jit import borrowing, inlined, kernel
 from petbayes.kinetics.dictionary import Dictionary
 from petbayes.kinetics.drive import Drive
 from petbayes.kinetics.model import Model
@@ -71,7 +71,7 @@ def _search(
     one, so nothing is ever factorised. Columns within S have s = ∞, which keeps them from being
     added twice.
     """
-    columns = len(gram)
+    columns, room = len(gram), min(SLOTS, frames - 3)
     s, q, change = np.empty(columns), np.empty(columns), np.empty(columns)
     covariance, a, u = np.zeros((SLOTS, SLOTS)), np.empty(SLOTS), np.zeros(SLOTS)
     mu, support = np.empty(SLOTS), np.zeros(SLOTS, np.int64)
@@ -82,13 +82,9 @@ def _search(
             s[i], q[i] = 1.0, projections[row, i]
             best = max(best, _ranked(q[i], 1.0, least_q, i))
         size, misfit = 0, energy[row] * (1 + _LEAST_MISFIT)  # yᵀy − μᵀb, and β = frames / misfit
-        for step in range(_MOST_STEPS + 1):
+        for step in range(_MOST_STEPS + SLOTS + 1):
             beta, column = frames / misfit, best & _INDEX_BITS
-            ratio = (
-                beta * q[column] ** 2 / s[column]
-                if best > 0 and size < min(SLOTS, frames - 3)
-                else 0.0
-            )
+            ratio = beta * q[column] ** 2 / s[column] if best > 0 and size < room else 0.0
             slot, ratio = _best_step(covariance, mu, a, size, beta, ratio, least_q)
             if slot < 0:
                 break
@@ -98,26 +94,17 @@ def _search(
 
             # Σ ← Σ − κ·uuᵀ and μ ← μ − pull·u, with u = Σ's column for the slot, up to a factor.
             if slot == size:
-                a[slot] = s[column] / (ratio - 1)
-                kappa = -1 / (a[slot] + s[column])
-                pull = -kappa * q[column]
-                for j in range(size):
-                    total = 0.0
-                    for k in range(size):
-                        total += covariance[j, k] * gram[column, support[k]]
-                    u[j] = total
-                    covariance[j, slot] = covariance[slot, j] = 0.0
-                u[slot], mu[slot], covariance[slot, slot], support[slot] = -1.0, 0.0, 0.0, column
-                s[column] = np.inf
-                size += 1
+                own_s, own_q, s[column] = s[column], q[column], np.inf
+                _open_slot(gram, support, covariance, mu, u, size, column)
+                a[slot] = own_s / (ratio - 1)
+                kappa = -1 / (a[slot] + own_s)
+                pull, size = -kappa * own_q, size + 1
             else:
                 h = covariance[slot, slot]
-                own_s, own_q = 1 / h - a[slot], mu[slot] / h
-                kappa = 1 / h
+                own_s, own_q, kappa = 1 / h - a[slot], mu[slot] / h, 1 / h
                 if ratio > 0:
                     new_a = own_s / (beta * own_q**2 / own_s - 1)
-                    kappa = 1 / (h + 1 / (new_a - a[slot]))
-                    a[slot] = new_a
+                    kappa, a[slot] = 1 / (h + 1 / (new_a - a[slot])), new_a
                 pull = kappa * mu[slot]
                 for j in range(size):
                     u[j] = covariance[slot, j]
@@ -126,17 +113,10 @@ def _search(
                 mu[j] -= pull * u[j]
                 for k in range(size):
                     covariance[j, k] -= kappa * u[j] * u[k]
-
             best = _update(gram, support, u, size, kappa, pull, least_q, s, q, change)
             if ratio == 0:
-                column = support[slot]
-                s[column], q[column] = own_s, own_q
-                size -= 1
-                support[slot], a[slot], mu[slot] = support[size], a[size], mu[size]
-                for j in range(size + 1):
-                    covariance[slot, j] = covariance[size, j]
-                for j in range(size):
-                    covariance[j, slot] = covariance[j, size]
+                s[support[slot]], q[support[slot]], size = own_s, own_q, size - 1
+                _close_slot(support, covariance, mu, a, size, slot)
 
         for j in range(size):
             supports[row, j], amplitudes[row, j] = support[j], mu[j]
@@ -144,14 +124,40 @@ def _search(
         sizes[row], residual[row] = size, max(misfit, _LEAST_MISFIT * energy[row])
 
 
+@borrowing
+def _open_slot(
+    gram: Floats, support: Ints, covariance: Floats, mu: Floats, u: Floats, size: int, column: int
+) -> None:
+    """Append `column` to the support, as yet without effect, and set u = [Σ G_Si, −1]."""
+    for j in range(size):
+        total = 0.0
+        for k in range(size):
+            total += covariance[j, k] * gram[column, support[k]]
+        u[j] = total
+        covariance[j, size] = covariance[size, j] = 0.0
+    u[size], mu[size], covariance[size, size], support[size] = -1.0, 0.0, 0.0, column
+
+
+@borrowing
+def _close_slot(
+    support: Ints, covariance: Floats, mu: Floats, a: Floats, last: int, slot: int
+) -> None:
+    """Move the `last` slot into one that a deletion has emptied."""
+    support[slot], a[slot], mu[slot] = support[last], a[last], mu[last]
+    for j in range(last + 1):
+        covariance[slot, j] = covariance[last, j]
+    for j in range(last):
+        covariance[j, slot] = covariance[j, last]
+
+
 @inlined
 def _ranked(q: float, s: float, least_q: float, index: int) -> int:
     """q²/s as an integer of like order that ends in `index`: an argmax that vectorises."""
-    bits = np.float64(max(q, least_q) ** 2 / s).view(np.int64)
+    bits = int(np.float64(max(q, least_q) ** 2 / s).view(np.int64))
     return (bits & ~_INDEX_BITS) | index if bits > _INDEX_BITS else 0
 
 
-@inlined
+@borrowing
 def _best_step(
     covariance: Floats, mu: Floats, a: Floats, size: int, beta: float, ratio: float, least_q: float
 ) -> tuple[int, float]:
@@ -179,7 +185,7 @@ def _best_step(
     return best_slot, best_ratio
 
 
-@inlined
+@borrowing
 def _update(
     gram: Floats,
     support: Ints,

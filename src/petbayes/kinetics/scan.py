@@ -6,32 +6,22 @@ from functools import cached_property
 import numpy as np
 
 from petbayes.core.arrays import Bools, Floats, Ints
-from petbayes.core.errors import InputError, blame
+from petbayes.core.errors import blame
 from petbayes.core.frames import Frames
 from petbayes.core.inputs import PlasmaInput, ReferenceInput
 from petbayes.core.progress import Advance
 from petbayes.core.threads import blocks, map_threads
-from petbayes.kinetics.alignment import (
-    LONGEST_DELAY,
-    Delay,
-    check_units,
-    estimate_delay,
-    sees_arrival,
-)
-from petbayes.kinetics.clusters import cluster, group_means
+from petbayes.kinetics.alignment import Delay, align
+from petbayes.kinetics.clusters import cluster, find_brain, group_means
 from petbayes.kinetics.drive import Drive
 from petbayes.kinetics.methods import PLASMA, REFERENCE, Method, find_method
-from petbayes.kinetics.model import Model, Survey
+from petbayes.kinetics.model import SHORT_SCAN, Model, Survey
 from petbayes.kinetics.options import Options
 from petbayes.kinetics.pairs import MOSTLY_TRAPPED, PARTLY_TRAPPED, Kinetics, describe
 from petbayes.kinetics.result import Fit, Status, gather
 
 MOST_REGIONS = 2000
 """More curves than this are clustered, as voxels are."""
-
-USUAL_VB = 0.05
-
-_SURVEYED = 400  # curves that a method sees when it chooses its settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +162,7 @@ def choose_model(
     kind = PLASMA if isinstance(source, PlasmaInput) else REFERENCE
     entry = find_method(method, kind, options)
     voxels = voxels or len(curves) > MOST_REGIONS
-    usable, brain, sample = _find_brain(curves, frames, brain, voxels)
+    usable, brain, sample = find_brain(curves, frames, brain, voxels)
     mean = group_means(curves, np.zeros(len(curves), np.uint8), brain, 1)[0][0]
 
     def weights_for(curve: Floats) -> Floats:
@@ -181,7 +171,7 @@ def choose_model(
     mean_weights, model_class = weights_for(mean), entry.load()
     model_class.check_frames(mean_weights)
     with blame(input_name or f"--{kind}"):
-        options, delay, warnings = _align(frames, source, mean, mean_weights, options)
+        options, delay, warnings = align(frames, source, mean, mean_weights, options)
     drive = Drive.of(frames, source, options.delay or 0.0)
 
     if voxels:
@@ -191,7 +181,7 @@ def choose_model(
         means, sizes = group_means(curves, groups, usable, int(groups.max()) + 1)
         in_brain = np.bincount(groups[brain], minlength=len(means))
     else:
-        groups, sizes, in_brain = np.arange(len(curves)), usable.astype(float), brain
+        groups, sizes, in_brain = np.arange(len(curves)), usable.astype(float), brain.astype(int)
         means = np.where(usable[:, None], curves, mean)
 
     whole = describe(drive, mean, mean_weights)
@@ -210,87 +200,24 @@ def choose_model(
         own = _for_group(entry, drive, options, describe(drive, curve, own_weights), given)
         models.append(model_class(drive, own_weights, own))
     scan = ScanModel(options, tuple(models), groups, means, sizes, delay, tuple(warnings))
-    if looks_trapped and (options.trapped != given.trapped or scan.parameter[:2] != "Ki"):
-        return replace(scan, warnings=(*warnings, _trapped_warning(scan.parameter)))
-    return scan
+    unforeseen = looks_trapped and options.trapped != given.trapped
+    doubts = _doubts(scan.parameter, looks_trapped, unforeseen, frames.end[mean_weights > 0][-1])
+    return replace(scan, warnings=(*warnings, *doubts))
 
 
-def _trapped_warning(parameter: str) -> str:
+def _doubts(parameter: str, looks_trapped: bool, unforeseen: bool, seconds: float) -> list[str]:
+    """What the user should know of a main parameter that the scan does not suit."""
     cause = "The tracer is trapped: much of it stays for longer than a scan can measure"
     if parameter.startswith("Ki"):
-        return f"{cause}. The result is therefore {parameter}."
-    return (
-        f"{cause}, so {parameter} means little. Methods sbl, 2tcm-irr and patlak give its influx."
-    )
-
-
-def _find_brain(
-    curves: Floats, frames: Frames, brain: Bools | None, voxels: bool
-) -> tuple[Bools, Bools, Floats]:
-    """Which curves can be fitted, which of those are brain, and a sample of these by brightness."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        area = curves @ frames.duration.astype(curves.dtype)
-    usable = np.isfinite(area) & (area > 0)
-    if not usable.any():
-        raise InputError(
-            "No curve can be fitted: each is zero, negative or has a missing value.",
-            "Check the data, and the mask if there is one.",
-        )
-    if brain is not None and (brain & usable).any():
-        brain = brain & usable
-    else:
-        brain = usable & (area > 0.4 * np.quantile(area[usable], 0.98)) if voxels else usable
-    area[~brain] = 0
-    rising = np.argsort(area)[-np.count_nonzero(brain) :]
-    count = min(len(rising), _SURVEYED)
-    sample = curves[rising[((np.arange(count) + 0.5) * len(rising) / count).astype(int)]]
-    return usable, brain, sample.astype(float)
-
-
-def _align(
-    frames: Frames,
-    source: PlasmaInput | ReferenceInput,
-    brain: Floats,
-    weights: Floats,
-    options: Options,
-) -> tuple[Options, Delay | None, list[str]]:
-    """Hold the input against the brain: the options with the delay, its search, and warnings."""
-    if isinstance(source, ReferenceInput):
-        return options, None, _check_reference(frames, source)
-    check_units(Drive.of(frames, source, options.delay or 0.0), brain)
-    if not sees_arrival(frames, source, weights):
-        assumed = {"delay": 0.0, "vb": USUAL_VB}
-        assumed = {name: value for name, value in assumed.items() if name not in options.given()}
-        warnings = [
-            f"The frames miss the tracer's arrival, so {name} cannot be estimated: {value:g} is "
-            f"assumed. Pass --{name} to set it."
-            for name, value in assumed.items()
+        return [f"{cause}. Its result is {parameter}."] if unforeseen else []
+    if looks_trapped:
+        return [f"{cause}, so {parameter} means little. Methods sbl and patlak give its influx."]
+    if seconds < SHORT_SCAN:
+        return [
+            f"The fit ends {seconds:.0f} s after the injection, so {parameter} may lack any "
+            "compartment that takes longer to fill."
         ]
-        return replace(options, **assumed), None, warnings  # type: ignore[arg-type]
-    if options.delay is not None:
-        return options, None, []
-    delay = estimate_delay(frames, source, brain, weights)
-    if abs(delay.seconds) >= LONGEST_DELAY:
-        raise InputError(
-            f"The tracer reaches the brain over {LONGEST_DELAY:.0f} s "
-            f"{'later' if delay.seconds > 0 else 'sooner'} than it reaches the blood samples.",
-            "Check the unit and origin of both sets of times, or pass --delay.",
-        )
-    return replace(options, delay=delay.seconds), delay, []
-
-
-def _check_reference(frames: Frames, reference: ReferenceInput) -> list[str]:
-    if not (np.isfinite(reference.values).all() and reference.values @ frames.duration > 0):
-        raise InputError(
-            "The reference curve is zero, negative or has a missing value.",
-            "Choose a reference region within the brain.",
-        )
-    if frames.start[0] < 180:
-        return []
-    return [
-        f"The scan starts {frames.start[0]:.0f} s after injection. The reference curve before "
-        "then is taken to rise evenly from zero, which may bias the result."
-    ]
+    return []
 
 
 def _for_group(

@@ -1,6 +1,9 @@
 """Coarse copies of a PET image, for checks that need its outline and none of its noise."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from petbayes.core.arrays import Bools, Floats, Ints
 from petbayes.core.image import Grid
@@ -15,7 +18,7 @@ def cell_size(grid: Grid) -> Ints:
     return np.clip(np.round(_CELL_MM / grid.voxel_size), least, grid.shape).astype(int)
 
 
-def coarsen(volume: Floats, cell: Ints) -> Floats:
+def coarsen(volume: NDArray[Any], cell: Ints) -> Floats:
     """The sum over each whole cell. It is quickest where i runs fastest in memory."""
     volume = volume.T
     for axis, size in enumerate(cell[::-1]):
@@ -35,5 +38,7 @@ def neighbourhood(values: Floats, axis: int) -> tuple[Floats, Floats]:
 
 def body(activity: Floats) -> Bools:
     """Where there is tissue: above a sixth of the mean of what stands out from the air."""
+    if (positive := activity[activity > 0]).size:  # a bladder or an injection site must not count
+        activity = np.minimum(activity, np.quantile(positive, 0.99, method="lower"))
     bright = activity[activity > max(activity.mean() / 8, 0)]
     return activity > (bright.mean() / 6 if bright.size else np.inf)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from petbayes.core.arrays import Floats
+from petbayes.core.arrays import Bools, Floats
 from petbayes.core.errors import InputError
 from petbayes.core.image import Image
 from petbayes.spatial.coarse import body, cell_size, coarsen
@@ -10,7 +10,7 @@ from petbayes.spatial.coarse import body, cell_size, coarsen
 _DOUBTFUL, _MISPLACED = 0.04, 0.15  # of the labelled volume, in air
 
 
-def share_in_air(inside: Floats, activity: Image) -> float:
+def share_in_air(inside: Floats | Bools, activity: Image) -> float:
     """The share of the (i, j, k) weights `inside` that lies where the image shows no tissue.
 
     Labels that are out of place leave as much tissue uncovered as they cover air, so no more than

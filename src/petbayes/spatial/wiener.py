@@ -42,7 +42,7 @@ class _Mixture:
         size, count = vectors.shape
         rank = np.argsort(np.argsort((vectors**2).sum(axis=0))) / count
         kinds = np.minimum(-np.log2(1 - rank) / 0.8, _KINDS - 1).astype(int)
-        beliefs = np.eye(_KINDS)[:, kinds]
+        beliefs: Floats = np.eye(_KINDS)[:, kinds]
         products = (vectors[:, None] * vectors).reshape(-1, count)
         for _ in range(_ITERATIONS):
             mass = beliefs.sum(axis=1) + 1e-9

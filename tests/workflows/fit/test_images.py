@@ -125,3 +125,11 @@ def test_a_transform_file_may_go_either_way(scan, tmp_path, name, lps_shift):
     )
     result = fit(scan, regions=moved(scan.labels, [0, 6, 0]), transform=path, maps=False)
     np.testing.assert_allclose(result["VT"][1:], scan.truth, rtol=0.02)
+
+
+@pytest.mark.parametrize("pool", [False, True])
+def test_one_wild_voxel_spoils_no_other(scan, pool):
+    activity = scan.activity.copy()
+    activity[0, 0, 0] = 1e30
+    result = fit(scan, activity, regions=scan.labels, pool=pool)
+    np.testing.assert_allclose(medians(scan, result["VT"]), scan.truth, rtol=0.03)

@@ -1,16 +1,18 @@
 """The public function: which files and options make which fit."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from petbayes.core.errors import InputError, blame
+from petbayes.core.image import Image
 from petbayes.io.curves import TableScan
 from petbayes.io.sidecar import SidecarSource
 from petbayes.io.text import source_name
 from petbayes.kinetics.methods import PLASMA, REFERENCE, find_method
 from petbayes.kinetics.options import Options
-from petbayes.workflows.fit.fitting import Fitting
+from petbayes.workflows.fit.fitting import Fitting, Source
 from petbayes.workflows.fit.inputs import as_list, open_scan, plasma_input, table_reference
 from petbayes.workflows.job import running
 from petbayes.workflows.result import PathLike, Result
@@ -110,27 +112,26 @@ def fit(
         )
     find_method(method, PLASMA if blood else REFERENCE, options)
 
+    where = {"mask": mask, "regions": regions, "transform": transform}
     with running("fit", out=out, overwrite=overwrite, report=report, threads=threads) as job:
+        job.record.settings["input"] = "plasma" if blood else "reference"
+        source: Source | None = None
+        blood_tables: dict[str, pd.DataFrame] = {}
+        images: dict[str, Image] = {}
         with job.timed("read"):
             scan = open_scan(job, data, sidecar, need_unit=bool(blood))
             fitting = Fitting.start(job, method, options, scan.acquisition, weights, end)
-            source, blood_tables = (
-                plasma_input(job, blood, scan.acquisition) if blood else (None, {})
-            )
-        if blood:
-            fitting = replace(fitting, input_name=source_name(blood[0], "--blood"))
-        job.record.settings["input"] = "plasma" if blood else "reference"
+            if blood:
+                source, blood_tables = plasma_input(job, blood, scan.acquisition)
+                fitting = replace(fitting, input_name=source_name(blood[0], "--blood"))
         with blame(source_name(data, "data")):
             if isinstance(scan, TableScan):
-                _refuse_image_options(
-                    mask=mask, regions=regions, transform=transform, pool=pool or None
-                )
+                _refuse_image_options(**where, pool=options.pool)
                 source = source or table_reference(job, reference, scan)
-                tables, images = fitting.regions(source, scan.curves), {}
+                tables = fitting.regions(source, scan.curves)
             else:
                 from petbayes.workflows.fit.image import fit_image
 
-                where = {"mask": mask, "regions": regions, "transform": transform}
                 tables, images = fit_image(fitting, scan, source, reference, maps=maps, **where)
         return job.finish(tables | blood_tables, images)
 
@@ -144,8 +145,7 @@ def check_options(
 
 
 def _refuse_image_options(**options: Any) -> None:
-    given: Sequence[str] = [name for name, value in options.items() if value is not None]
-    if given:
+    if given := [name for name, value in options.items() if value is not None]:
         raise InputError(
             "It applies to a 4D image, and the data are a table.", "Leave it out.", f"--{given[0]}"
         )

@@ -44,6 +44,8 @@ def open_scan(
 ) -> TableScan | ImageScan:
     """Read a table, or open an image."""
     scan: TableScan | ImageScan
+    if isinstance(data, list | tuple) and data and not isinstance(data[0], str | os.PathLike):
+        data = np.array(data, dtype=float)
     if isinstance(data, np.ndarray) and data.ndim > 2:
         data = Image(data, Grid(data.shape[:3], np.eye(4)))
     if isinstance(data, np.ndarray):

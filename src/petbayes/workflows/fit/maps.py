@@ -34,7 +34,7 @@ def fit_voxels(
     status = np.empty(len(curves), np.uint8)
     maps = {model.parameter: np.full(len(curves), np.nan, np.float32)}
     with job.timed("fit"), task("Fitting voxels", len(curves)) as advance:
-        for slab in blocks(len(curves), model.batch_size * max(2 * thread_count(), 4)):
+        for slab in blocks(len(curves), model.batch_size * max(thread_count(), 4)):
             fit = fitting.reportable(fit_slab(curves[slab], model.groups[slab], advance=advance))
             status[slab] = fit.status
             for name, values in columns(fit, others=["sd"]).items():

@@ -1,6 +1,7 @@
 """A fit as named columns and tables."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,12 +30,12 @@ def columns(fit: Fit, others: Sequence[str] = ERRORS) -> dict[str, Floats]:
 def kinpar_table(names: Sequence[str], method: str, model: ScanModel, fit: Fit) -> pd.DataFrame:
     """A row per region. The main parameter's errors and the order are there even if empty."""
     main = model.parameter
-    table = {"region": names, "method": method}
-    table |= dict.fromkeys([main, *(f"{main}_{error}" for error in ERRORS)], np.nan)  # type: ignore[arg-type]
-    table |= columns(fit)  # type: ignore[arg-type]
-    table.setdefault("order", np.nan)  # type: ignore[arg-type]
+    table: dict[str, Any] = {"region": names, "method": method}
+    table |= dict.fromkeys([main, *(f"{main}_{error}" for error in ERRORS)], np.nan)
+    table |= columns(fit)
+    table.setdefault("order", np.nan)
     if (floors := [each.options.slowest_rate for each in model.models])[0] is not None:
-        table["slowest_rate"] = np.take(floors, model.groups)  # type: ignore[arg-type]
+        table["slowest_rate"] = np.take(floors, model.groups)
     text = {status.value: status.text for status in Status}
     return pd.DataFrame(table | {"status": [text[code] for code in fit.status.tolist()]})
 
