@@ -3,6 +3,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from functools import partial
 
 import psutil
@@ -53,6 +54,21 @@ def test_a_task_whose_worker_dies_is_run_again(elsewhere, tmp_path):
 
 def test_a_task_that_always_kills_its_worker_costs_no_other(elsewhere):
     assert list(map_tasks(die_always, range(5), if_lost=str, **elsewhere)) == [0, 1, "2", 3, 4]
+
+
+def test_a_worker_with_another_version_is_refused(cluster, monkeypatch):
+    with cluster.get_client() as client:
+        monkeypatch.setattr(client, "run", lambda *_, **__: {"tcp://127.0.0.1:1": "0.0.1"})
+        with pytest.raises(InputError, match=r"has petbayes 0\.0\.1"):
+            list(map_tasks(abs, [1], scheduler=client))
+
+
+def test_a_lost_connection_is_an_error_and_no_hang(cluster):
+    with cluster.get_client() as client:
+        results = map_tasks(time.sleep, [0, 1, 1, 1], scheduler=client)
+        next(results)
+    with pytest.raises(ConnectionError, match="went away"):
+        list(results)
 
 
 def test_a_script_needs_no_main_guard(tmp_path):

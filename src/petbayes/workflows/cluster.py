@@ -1,5 +1,7 @@
 """Many independent tasks, on this machine or on a Dask cluster."""
 
+import logging
+import operator
 import os
 import pickle
 import signal
@@ -7,8 +9,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from importlib.metadata import version
+from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -112,21 +116,39 @@ def _on_cluster(
     with _connected(scheduler) as client:
         import dask
         from distributed import KilledWorker
+        from distributed.comm import CommClosedError
 
-        # As a task, and not scattered data, the function outlives the workers that hold it.
+        _check_workers(client)
+        # Sent as bytes, nothing of ours need be installed on the scheduler. As a task, and not
+        # scattered data, the function outlives the workers that hold it.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-            shared = client.submit(_unpack, version("petbayes"), pickle.dumps(function), pure=False)
-        futures = [client.submit(_call, shared, pickle.dumps(item), pure=False) for item in items]
-        if not client.nthreads():
-            with task("Waiting for the cluster's first worker"):
-                client.wait_for_workers(1)
+            shared = client.submit(pickle.loads, pickle.dumps(partial(_call, function)), pure=False)
+        futures = deque(
+            client.submit(operator.call, shared, pickle.dumps(item), pure=False) for item in items
+        )
         for item in items:
             try:
-                yield futures.pop(0).result()  # once dropped, it frees the worker's memory
+                yield futures.popleft().result()  # once dropped, it frees the worker's memory
             except KilledWorker:
                 if if_lost is None:
                     raise
                 yield if_lost(item)
+            except (CancelledError, CommClosedError):
+                raise ConnectionError("The scheduler went away before the work was done") from None
+
+
+def _check_workers(client: "Client") -> None:
+    """Wait for a worker, and refuse any whose petbayes is not this one."""
+    if not client.nthreads():
+        with task("Waiting for the cluster's first worker"):
+            client.wait_for_workers(1)
+    for worker, theirs in client.run(metadata.version, "petbayes", on_error="return").items():
+        # An OSError means that the worker has just gone, which the scheduler will see to.
+        if theirs != (ours := metadata.version("petbayes")) and not isinstance(theirs, OSError):
+            found = f"petbayes {theirs}" if isinstance(theirs, str) else "no petbayes"
+            raise InputError(
+                f"The worker {worker} has {found}.", f"Install {ours} there.", "--scheduler"
+            )
 
 
 @contextmanager
@@ -134,12 +156,14 @@ def _connected(scheduler: Scheduler) -> Iterator["Client"]:
     """A client, which listens on no port. One that the caller gave stays open."""
     try:
         from distributed import Client
+        from distributed.utils import silence_logging_cmgr
     except ImportError:
         raise InputError(
             "Dask is not installed.", "Install petbayes with its `cluster` extra.", "--scheduler"
         ) from None
     with ExitStack() as stack:
         if not isinstance(scheduler, Client):
+            stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # we report what fails
             is_file = Path(scheduler).is_file()
             where: dict[str, Any] = {"scheduler_file" if is_file else "address": str(scheduler)}
             try:
@@ -155,16 +179,6 @@ def _connected(scheduler: Scheduler) -> Iterator["Client"]:
                 ) from None
             stack.enter_context(scheduler)
         yield scheduler
-
-
-def _unpack(wanted: str, function: bytes) -> Any:
-    if (installed := version("petbayes")) != wanted:
-        raise InputError(
-            f"A worker has petbayes {installed}, and this machine {wanted}.",
-            "Install the same version on both.",
-            "--scheduler",
-        )
-    return pickle.loads(function)
 
 
 def _call(function: Callable[[Any], R], item: bytes) -> R:

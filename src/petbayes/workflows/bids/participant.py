@@ -69,7 +69,7 @@ def fit_scans(scans: Sequence[Scan], plan: Plan, scheduler: "Scheduler | None") 
         if_lost=partial(_lost, plan),
     )
     rows = [
-        scan_row(scan.entities, outcome, plan.out, plan.out.root)
+        scan_row(scan.entities, _seen_here(plan, scan, outcome), plan.out, plan.out.root)
         for scan, outcome in zip(scans, outcomes, strict=True)
     ]
     return pd.DataFrame(rows)
@@ -183,6 +183,15 @@ def _fit(plan: Plan, scan: Scan, folder: Path, request: dict[str, Any]) -> Outco
     kept = plan.out.store(folder, write, keep=not plan.overwrite)
     notes = [f"Its earlier result is now in {kept}."] if kept else []
     return Outcome(FITTED, " ".join([*result.record.warnings, *notes]))
+
+
+def _seen_here(plan: Plan, scan: Scan, outcome: Outcome) -> Outcome:
+    """A worker may have a folder of its own under the output's path."""
+    if outcome.status == FAILED or (plan.out.fits / name_of(scan.entities)).exists():
+        return outcome
+    # Only a warning, since a network file system may be slow to show a new folder.
+    note = f"Its result does not show in {plan.out.root}: check that the workers share that folder."
+    return replace(outcome, message=f"{outcome.message} {note}".strip())
 
 
 def _lost(plan: Plan, scan: Scan) -> Outcome:
