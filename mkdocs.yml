@@ -31,6 +31,7 @@ nav:
       - scanners.md
       - reconstruction-paper.md
   - Results:
+      - outputs.md
       - reports.md
       - compare.md
   - Programming:
