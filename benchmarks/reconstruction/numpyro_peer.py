@@ -1,6 +1,6 @@
 """NumPyro's NUTS on the posterior in an .npz file. `speed.py` runs this in NumPyro's environment.
 
-It writes the draws of θ, and the CPU seconds of sampling alone.
+It writes the draws of θ, and the CPU seconds of sampling, without warm-up and compilation.
 """
 
 import sys
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
-from numpyro.infer import MCMC, NUTS
+from numpyro.infer import NUTS
 from scipy import sparse
 
 
@@ -32,15 +32,19 @@ def main(source, target, warm_up, draws):
         return data + prior + hyper - jnp.sum(jax.nn.log_sigmoid(z))
 
     start = {"z": jnp.array(given["z"]), "log_beta": jnp.array(given["log_beta"])}
-    sampler = MCMC(
-        NUTS(potential_fn=energy), num_warmup=warm_up, num_samples=draws, progress_bar=False
-    )
-    sampler.warmup(jax.random.key(0), init_params=start)
-    began = time.process_time()
-    sampler.run(jax.random.key(1), extra_fields=["num_steps"])
-    theta = np.array(scale * jax.nn.softplus(sampler.get_samples()["z"]))
-    steps = np.mean(sampler.get_extra_fields()["num_steps"])
-    np.savez(target, theta=theta, seconds=time.process_time() - began, steps=steps)
+    kernel = NUTS(potential_fn=energy, step_size=0.05, adapt_mass_matrix=False)  # scaled already
+    state = kernel.init(jax.random.key(0), warm_up, start)
+    step = jax.jit(lambda state: kernel.sample(state, (), {}))
+    for _ in range(warm_up):
+        state = jax.block_until_ready(step(state))
+    began, positions, steps = time.process_time(), [], 0
+    for _ in range(draws):
+        state = step(state)
+        positions.append(np.array(state.z["z"]))
+        steps += int(state.num_steps)
+    seconds = time.process_time() - began
+    print(f"NUTS: {steps / draws:.0f} gradients a draw, {1e3 * seconds / steps:.1f} ms each.\n")
+    np.savez(target, theta=given["scale"] * np.logaddexp(0, positions), seconds=seconds)
 
 
 if __name__ == "__main__":

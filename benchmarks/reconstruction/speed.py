@@ -72,7 +72,7 @@ def run_numpyro(python, likelihood, prior, ours):
             hyper_sd=prior.hyper_sd,
         )
         peer = Path(__file__).with_name("numpyro_peer.py")
-        subprocess.run([python, peer, source, target, "60", "80"], check=True)
+        subprocess.run([python, peer, source, target, "30", "60"], check=True)
         with np.load(target) as found:
             return found["theta"][..., None], float(found["seconds"])
 

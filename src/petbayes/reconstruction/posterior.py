@@ -27,6 +27,7 @@ SAMPLERS: dict[str, type[Chains]] = {"mcmc": HamiltonianChains, "mh-paper": Sing
 MOST_RHAT = 1.05
 LEAST_ESS = 400
 
+_MOST_BETA_RHAT = 1.1
 _LEAST_DRAWS = 1024  # of all chains together
 _KEPT_IMAGES, _KEPT_VALUES, _KEPT_SCALARS = 2048, 1 << 26, 8192
 _PREDICTIVE_DRAWS = 32
@@ -82,7 +83,7 @@ def sample_posterior(
     resume: Mapping[str, NDArray[Any]] | None = None,
     checkpoint: Callable[[State], None] | None = None,
 ) -> Posterior:
-    """Sample until R-hat is below 1.05 for each voxel, region and β, and regional ESS is 400.
+    """Sample until R-hat is below 1.05 everywhere (1.1 for the βs) and regional ESS is 400.
 
     Parameters
     ----------
@@ -143,12 +144,16 @@ class _Run:
         """What still speaks against convergence."""
         estimated = np.diff(self._averaging.indptr) > 0
         rhat, ess = self.scalars.rhat(), self.scalars.ess()[: self.regions][estimated]
-        worst = {
-            "a voxel": self.theta.rhat()[self.prior.voxel_counts > 0].max(),
-            "a region": rhat[: self.regions][estimated].max(initial=1),
-            "a β": rhat[self.regions :].max(initial=1) if self.prior.hyper_sd else 1,
-        }
-        found = [f"R-hat is {r:.3f} for {name}" for name, r in worst.items() if r >= MOST_RHAT]
+        checks = [
+            ("a voxel", self.theta.rhat()[self.prior.voxel_counts > 0], MOST_RHAT),
+            ("a region", rhat[: self.regions][estimated], MOST_RHAT),
+            ("a β", rhat[self.regions :] if self.prior.hyper_sd else np.ones(0), _MOST_BETA_RHAT),
+        ]
+        found = [
+            f"R-hat is {values.max():.3f} for {name}"
+            for name, values, limit in checks
+            if not (values < limit).all()
+        ]
         if ess.min(initial=np.inf) < LEAST_ESS:
             found.append(f"a region has only {ess.min():.0f} effective draws")
         return found

@@ -6,7 +6,7 @@ parameters with it, and the funnel between them is gone. A position u maps to θ
 
 - bounded, θ = D·softplus(u + c/D), with c a centre found in the warm-up. The Jacobian enters E, so
   this samples the prior restricted to θ ≥ 0;
-- cut off, for voxels that knots predict: r = D·u + c and θ = max(0, W·f + r), with the corner
+- cut off, for voxels that knots predict: r = D·u and θ = max(0, W·f + r), with the corner
   rounded over ½·(q·(β + 25))^(−½): half the prior's standard deviation, but at most a tenth of the
   voxel's scale. Restricting these to θ ≥ 0 instead would push cold tissue up.
 """
@@ -25,7 +25,6 @@ from petbayes.stats.hmc import Metric, Point
 
 _CORNER_BETA = 25.0
 _CLEAR_OF_ZERO = 4.0  # in D: a parameter this far up no longer feels its bound
-_INFORMED = 0.02  # the counts' share of a voxel's precision, from which its mean is worth following
 _SMOOTH_GAIN = 8.0  # the likelihood's curvature for a smooth change, over its diagonal
 _MOST_DENSE = 4000
 _LANCZOS_STEPS = 6
@@ -163,14 +162,12 @@ class PosteriorTarget:
         return float(np.quantile(ranges, 0.8)) if len(ranges) else 1.0
 
     def _centre_at(self, mean: Floats, scale: Floats) -> Floats:
-        """The mean, or 0 for a group that grows and shrinks from there as its β changes."""
+        """The mean, or 0 for what grows and shrinks from there: r, and groups near their bound."""
         centre = mean.astype(np.float32)
+        centre[self.bounded :] = 0
         for group in range(len(self.prior.betas)):
-            members = np.flatnonzero(self.prior.group == group)
-            if members[0] < self.bounded:
-                centre[members] *= np.median(mean[members] / scale[members]) > _CLEAR_OF_ZERO
-            else:
-                centre[members] *= np.mean((self._curvature * scale**2)[members]) > _INFORMED
+            members = self.prior.group == group
+            centre[members] *= np.median(centre[members] / scale[members]) > _CLEAR_OF_ZERO
         return centre
 
     def _hyper_offset(self, position: Floats) -> Floats:
@@ -267,7 +264,7 @@ def _place(
         beta = load(betas, group[node])
         root = np.sqrt(curvature[node] + beta * stiffness[node])
         unit = 1 / root
-        free = unit * load(position, node) + centre[node]
+        free = unit * load(position, node)
         if node < bounded:
             width, z = unit, load(position, node) + centre[node] * root
         else:
@@ -317,7 +314,7 @@ def _pull_back(
             scatter(starts, columns, values, node - bounded, s * load(pull, node), pull)
             force += s * load(pull, node)
             by_position = force * unit
-            by_log_scale = force * (load(residual, node) - centre[node])
+            by_log_scale = force * load(residual, node)
             by_log_beta -= load(pull, node) * load(extra, node) * beta / (beta + _CORNER_BETA) / 2
         by_log_beta -= beta * stiffness[node] * unit * unit * (by_log_scale - 1) / 2
         store(out, node, by_position)
