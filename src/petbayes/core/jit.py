@@ -41,9 +41,12 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import its whole compiler, which costs 0.5 s and serves only a miss.
         rtsys.initialize(context)
-        found = None
-        with self._guard_against_spurious_io_errors():
+        try:
             found = self._load_overload(signature, context)
+        except Exception:  # an index that names a type of another version cannot even be read
+            found = None
+            with suppress(OSError):
+                self.flush()
         if found is None:
             notice("Compiling for this machine. Later runs start at once.")
         return found

@@ -14,17 +14,22 @@ _LEAST_SHARE = 0.5  # of the draws that must give a value, for there to be an in
 
 
 class Scatter:
-    """The root mean square distance of draws from a centre, kept without the draws."""
+    """The root mean square distance of draws from a centre, kept without the draws.
+
+    A draw's fit is itself uncertain, since a sparse model may miss a component, and by the law of
+    total variance that variance adds.
+    """
 
     def __init__(self, centre: Floats) -> None:
         self._centre, self._draws = centre, 0
         self._squares, self._count = np.zeros((2, *centre.shape))
 
-    def add(self, draw: Floats) -> None:
+    def add(self, draw: Estimate) -> None:
         """Count one more draw, wherever it has a value."""
-        error = draw - self._centre
-        known = np.isfinite(error)
-        self._squares += np.where(known, error, 0) ** 2
+        own = 0 if draw.sd is None else np.nan_to_num(draw.sd, posinf=0)
+        square = (draw.value - self._centre) ** 2 + own**2
+        known = np.isfinite(square)
+        self._squares += np.where(known, square, 0)
         self._count += known
         self._draws += 1
 
@@ -69,9 +74,9 @@ class Chain:
             scan = replace(scan, models=tuple(models))
         fit = scan.fit(self.curves @ frames, detail=self._curve is not None)
         for name, scatter in self._parameters.items():
-            scatter.add(fit[name].value)
+            scatter.add(fit[name])
         if self._curve and fit.curve:
-            self._curve.add(fit.curve.value)
+            self._curve.add(fit.curve)
         return fit
 
     def result(self) -> Fit:

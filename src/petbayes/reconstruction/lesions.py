@@ -1,6 +1,6 @@
 """The search for what the labels fail to explain."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -18,8 +18,9 @@ _NOISE_DRAWS = 4
 _ROUNDS, _CANDIDATES = 5, 8
 _ECHO_MM = 30.0  # a fit that lacks a lesion is wrong this far around it
 _SURROUNDINGS_MM = 8.0
+_USUAL_MISFIT = 1.15  # true labels leave this much, from variation between the knots
+_LEAST_CONTRAST = 0.25  # less is normal variation, which the prior follows by itself
 _LEAST_PART = 0.1  # of a lesion, for a tissue within it to become a class
-_LEFT_OF_NOISE = 0.9  # the share of the smallest blobs' variance that the fit does not absorb
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ def find_lesions(fit: TissueFit, rng: np.random.Generator) -> Search:
     first = z = fit.head * _blobs(fit.score, fit.grid) / spread
     outlines: list[Outline] = []
     for _ in range(_ROUNDS):
-        if not (found := _significant(fit, z)):
+        if not (found := _significant(fit, z, first[0])):
             break
         outlines += found
         fit = TissueFit.of(
@@ -100,8 +101,11 @@ def _described(
     return Lesion(outline, sparse.csr_array(np.array([core, expected])))
 
 
-def _significant(fit: TissueFit, z: Floats) -> list[Outline]:
-    """The outlines that pass the bar, and are not echoes of a stronger one."""
+def _significant(fit: TissueFit, z: Floats, misfits: Floats) -> list[Outline]:
+    """The outlines that pass the bar, and are not echoes of a stronger one.
+
+    `misfits` is the smallest blobs' z before any finding, so that no false one lowers the bar.
+    """
     grid = fit.grid
     extended = np.array(grid.shape) > 1
     # Chance gains more the more places (of 4 mm) and shapes are tried.
@@ -113,7 +117,9 @@ def _significant(fit: TissueFit, z: Floats) -> list[Outline]:
     def bar(seed: Ints) -> float:
         """Wrong borders leave residuals all over the head, and most where borders are dense."""
         elsewhere = np.linalg.norm((voxels - seed) * grid.voxel_size, axis=1) > _ECHO_MM
-        excess = max(_misfit(z[0][fit.head][elsewhere]) - 1, 0) if elsewhere.any() else 0
+        excess = (
+            max(_misfit(misfits[fit.head][elsewhere]) - _USUAL_MISFIT, 0) if elsewhere.any() else 0
+        )
         return float(chance * (1 + excess * (0.6 + 2 * borders[tuple(seed)])))
 
     def trial(peak: tuple[Ints, float, float]) -> Outline | None:
@@ -122,7 +128,11 @@ def _significant(fit: TissueFit, z: Floats) -> list[Outline]:
         if height**2 < needed / 4:  # an outline never gains so much more than the filter
             return None
         outline = find_outline(fit, seed, radius)
-        return outline if outline.evidence > needed else None
+        return (
+            outline
+            if outline.evidence > needed and abs(outline.contrast) > _LEAST_CONTRAST
+            else None
+        )
 
     kept: list[Outline] = []
     passed = filter(None, map_threads(trial, _peaks(np.abs(z), grid)))
@@ -148,29 +158,34 @@ def _blobs(score: Floats, grid: Grid) -> Floats:
 
 
 def _spread_of_blobs(fit: TissueFit, rng: np.random.Generator) -> Floats:
-    """(radii, i, j, k) the standard deviation of `_blobs` under counting noise alone."""
-    grid, head = fit.grid, fit.head
-    prompts, mult, _ = fit.pilot.model.terms()
-    sd = np.divide(fit.pilot.weights * np.sqrt(prompts), mult, np.zeros_like(mult), where=mult > 0)
+    """(radii, i, j, k) the standard deviation of `_blobs` of the score under counting noise alone.
+
+    The fit absorbs some of the noise, and one draw that is fitted likewise shows how much.
+    """
+    grid, head, pilot = fit.grid, fit.head, fit.pilot
+    prompts, mult, _ = pilot.model.terms()
+    sd = np.divide(pilot.weights * np.sqrt(prompts), mult, np.zeros_like(mult), where=mult > 0)
     squares = np.zeros((len(_RADII_MM), *grid.shape), np.float32)
     for _ in range(_NOISE_DRAWS):
-        noise = sd * rng.standard_normal(sd.shape, np.float32)
-        squares += _blobs(fit.pilot.model.operator.adjoint(noise), grid) ** 2
+        pull = pilot.model.operator.adjoint(sd * rng.standard_normal(sd.shape, np.float32))
+        squares += (last := _blobs(pull, grid) ** 2)
+    fitted = TissueFit.of(fit.fractions, replace(pilot, pull=pull), 0 * pull, fit.knots_mm)
+    left = np.sum(_blobs(fitted.score, grid)[:, head] ** 2, axis=1) / last[:, head].sum(axis=1)
     spread = np.ones_like(squares)
     for index, radius in enumerate(_RADII_MM):
         size = ((64 + 12 * radius) / grid.voxel_size).astype(int) | 1
         parts = (squares[index] * head, _NOISE_DRAWS * head)
         total, draws = (ndimage.uniform_filter(part, size, float)[head] for part in parts)
-        spread[index, head] = np.sqrt(total / draws)
+        spread[index, head] = np.sqrt(left[index] * total / draws)
     return spread
 
 
 def _misfit(z: Floats) -> float:
-    """The variance of `z` without its outliers, over what counting noise would leave."""
+    """The variance of `z` without its outliers."""
     variance = float(np.mean(z**2))
     for _ in range(5):
         variance = float(np.mean(np.minimum(z**2, 9 * variance)))
-    return variance / _LEFT_OF_NOISE
+    return variance
 
 
 def _border_density(fit: TissueFit) -> Floats:

@@ -32,6 +32,8 @@ class Outline:
         Whether it scales each tissue's activity, rather than replacing it with one level.
     evidence
         Twice the gain in log-likelihood, less the cost of its shape.
+    contrast
+        Its activity over that of the tissues' fit, less 1.
     """
 
     grid: Grid
@@ -39,6 +41,7 @@ class Outline:
     shares: Floats
     follows_tissue: bool
     evidence: float
+    contrast: float
 
     @property
     def centre(self) -> Floats:
@@ -86,8 +89,11 @@ class _Patch:
         padded = fft.irfftn(fft.rfftn(scaled, self._padded) * self._transfer, self._padded)
         return self._scale * padded[tuple(slice(size) for size in self._shape)].ravel()
 
-    def gains(self, shares: Floats) -> tuple[float, float]:
-        """Twice the gain in log-likelihood if the tissues there are replaced, and if scaled."""
+    def gains(self, shares: Floats) -> list[tuple[float, float]]:
+        """Twice the gain in log-likelihood, and the contrast, if the tissues there are replaced.
+
+        Then the same if they are scaled.
+        """
         filled = np.flatnonzero(shares)
         changes = np.array([shares, shares * self._tissue])
         curved = np.array([self._curvature(change)[filled] for change in changes])
@@ -97,18 +103,21 @@ class _Patch:
         (uu, ut), (_, tt) = changes @ curved.T - absorbed @ absorbed.T
         u, t = changes @ self._score[filled]
         if min(uu, tt) <= 0:
-            return 0.0, 0.0
+            return [(0.0, 0.0)] * 2
         level, factor = max((u + ut) / uu, 0.0), max(t / tt, -1.0)
-        return level * (2 * (u + ut) - level * uu) - 2 * t - tt, factor * (2 * t - factor * tt)
+        contrast = level * changes[0].sum() / changes[1].sum() - 1
+        replaced = level * (2 * (u + ut) - level * uu) - 2 * t - tt
+        return [(replaced, contrast), (factor * (2 * t - factor * tt), factor)]
 
 
 def find_outline(fit: TissueFit, seed: Ints, radius: float) -> Outline:
     """Grow an outline from a ball of `radius` mm at the voxel with index `seed`."""
     grid = fit.grid
+    edge = float(grid.voxel_size[:2].mean())
+    radius = max(radius, 1.5 * edge)
     reach = max(24.0, 3 * radius)
     patch = _Patch(fit, seed, reach)
     head = fit.head.ravel()[patch.voxels]
-    edge = float(grid.voxel_size[:2].mean())
     dimensions = patch.positions.shape[1]
     upper = np.triu_indices(dimensions)
 
@@ -117,7 +126,9 @@ def find_outline(fit: TissueFit, seed: Ints, radius: float) -> Outline:
         logarithm = np.zeros((dimensions, dimensions))
         logarithm[upper] = parameters[dimensions:]
         stretch, axes = np.linalg.eigh(logarithm, UPLO="U")
-        semi_axes = np.clip(radius * np.exp(stretch), SMALLEST_RADIUS_MM, 0.8 * reach)
+        semi_axes = np.clip(
+            radius * np.exp(stretch), max(SMALLEST_RADIUS_MM, 1.25 * edge), 0.8 * reach
+        )
         squares = ((patch.positions - radius * parameters[:dimensions]) @ axes) ** 2 + 1e-9
         level = np.sqrt(squares @ semi_axes**-2)
         depth = (1 - level) * level / np.sqrt(squares @ semi_axes**-4)
@@ -126,7 +137,7 @@ def find_outline(fit: TissueFit, seed: Ints, radius: float) -> Outline:
 
     def loss(parameters: Floats) -> float:
         shares, cost = shares_of(parameters)
-        return cost - max(patch.gains(shares))
+        return cost - max(patch.gains(shares))[0]
 
     size = dimensions + len(upper[0])
     simplex = np.vstack([np.zeros(size), 0.25 * np.eye(size)])
@@ -135,7 +146,14 @@ def find_outline(fit: TissueFit, seed: Ints, radius: float) -> Outline:
     shares, _ = shares_of(best.x)
     replaced, scaled = patch.gains(shares)
     filled = shares > _FINEST_SHARE
-    return Outline(grid, patch.voxels[filled], shares[filled], scaled > replaced, -best.fun)
+    return Outline(
+        grid,
+        patch.voxels[filled],
+        shares[filled],
+        scaled > replaced,
+        -best.fun,
+        max(replaced, scaled)[1],
+    )
 
 
 def _transfer_function(pilot: Pilot, seed: Ints, padded: tuple[int, ...]) -> Floats:

@@ -14,6 +14,7 @@ from scipy import ndimage, sparse
 
 from petbayes.core.arrays import Floats
 from petbayes.core.image import Grid
+from petbayes.core.threads import map_threads
 from petbayes.reconstruction.evidence import Pilot
 from petbayes.reconstruction.tissue_fit import TissueFit, fit_counts, fit_image, tissue_design
 from petbayes.spatial.fractions import Fractions
@@ -47,11 +48,22 @@ class _Problem:
         )
         design, grid = tissue_design(fractions, support, knots_mm=None), fractions.grid
         fitted = (design @ fit_image(design, image, support)).reshape(grid.shape)
-        model, seen = (ndimage.gaussian_filter(x, blur / grid.voxel_size) for x in (fitted, image))
-        change = _change_by_gradient(model, grid, motion) @ self.free.T
-        columns = np.column_stack([change, model.ravel(), np.ones(grid.size)])
-        gains = np.linalg.lstsq(columns.T @ columns, columns.T @ seen.ravel())[0]
-        return gains[:-2] / max(gains[-2], 1.0)
+        change = _change_by_gradient(fitted, grid, motion) @ self.free.T
+        # A difference of the image stands for the pilot's own blur, which is no motion.
+        images = [
+            *change.T.reshape(-1, *grid.shape),
+            ndimage.laplace(fitted),
+            support,
+            fitted,
+            image,
+        ]
+        width = blur / grid.voxel_size
+        *columns, seen = map_threads(
+            lambda x: ndimage.gaussian_filter(x, width, output=float).ravel(), images
+        )
+        normal = np.array(columns) @ np.transpose([*columns, seen])
+        gains = np.linalg.lstsq(normal[:, :-1], normal[:, -1])[0]
+        return gains[: len(self.free)] / max(gains[-1], 1.0)
 
     def sharp_change(self, motion: Motion) -> sparse.csr_array:
         """(voxels, directions) J, by differences of the fractions: it keeps the labels' edges."""

@@ -21,7 +21,7 @@ from petbayes.reconstruction.tissue_fit import TissueFit, curve, fit_counts
 _ROUNDS = 3
 _MOST_FWHM_MM = 12.0
 _FACTOR_RANGE = 0.5, 1.5
-_OWN_ERROR = 0.25  # of δ: a projector's blur is not quite a Gaussian
+_OWN_ERROR = 0.35  # of δ: a projector's blur is not quite a Gaussian
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 from petbayes.core.arrays import Bools, Floats
 from petbayes.core.image import Grid, Image
 from petbayes.kinetics.drive import Drive
-from petbayes.simulation.tracers import BLOOD_VOLUME, macro_parameter, voxel_curves
+from petbayes.simulation.tracers import macro_parameter, voxel_curves
 from petbayes.spatial.resample import resample
 
 
@@ -24,6 +24,7 @@ class Brain:
 
     constants: Image
     drive: Drive
+    blood_volume: float
 
     @cached_property
     def _tissue(self) -> Bools:
@@ -31,7 +32,7 @@ class Brain:
 
     @cached_property
     def _curves(self) -> Floats:
-        return voxel_curves(self.drive, self.constants.values[self._tissue])
+        return voxel_curves(self.drive, self.constants.values[self._tissue], self.blood_volume)
 
     def frame(self, index: int) -> Image:
         """One frame's mean activity, decay-corrected, in the input's unit."""
@@ -51,7 +52,7 @@ class Brain:
         """
         name, values = macro_parameter(self.constants.values[self._tissue])
         mixed, share = (resample(self._placed(x), grid).values for x in (values, 1.0))
-        return name, Image(mixed * (1 - BLOOD_VOLUME) / (1 - BLOOD_VOLUME * share), grid)
+        return name, Image(mixed * (1 - self.blood_volume) / (1 - self.blood_volume * share), grid)
 
     def _placed(self, values: Floats | float) -> Image:
         volume = np.zeros(self._tissue.shape, np.float32)

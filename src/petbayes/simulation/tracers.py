@@ -22,8 +22,6 @@ from petbayes.simulation.phantom import CORTEX, DEEP_GREY, WHITE, smooth_field
 Constants = tuple[float, float, float, float]
 """K1 in mL/cm³/min, and k2, k3 and k4 per minute."""
 
-BLOOD_VOLUME = 0.04
-
 
 @dataclass(frozen=True)
 class Tracer:
@@ -33,6 +31,9 @@ class Tracer:
     ----------
     metabolism
         The rate per minute at which the parent fraction falls.
+    blood_volume
+        The share of whole blood in tissue. A reference tracer has none, as its models assume:
+        with any, no method could recover BP_ND.
     reference
         The tissue without specific binding, if there is one.
     """
@@ -41,6 +42,7 @@ class Tracer:
     nuclide: str
     constants: Mapping[int, Constants]
     metabolism: float
+    blood_volume: float = 0.04
     reference: int | None = None
 
     def input(self, end: float) -> PlasmaInput:
@@ -58,6 +60,7 @@ TRACERS = {
         "C11",
         {WHITE: (0.04, 0.1, 0, 0), CORTEX: (0.1, 0.3, 0, 0), DEEP_GREY: (0.11, 0.33, 0.25, 0.08)},
         metabolism=0.015,
+        blood_volume=0.0,
         reference=CORTEX,
     ),
     "diprenorphine": Tracer(
@@ -101,12 +104,12 @@ def constant_maps(
     return Image(maps, labels.grid)
 
 
-def voxel_curves(drive: Drive, constants: Floats) -> Floats:
-    """(n, frames) in float32, from (n, 4) constants, with `BLOOD_VOLUME` of whole blood."""
+def voxel_curves(drive: Drive, constants: Floats, blood_volume: float) -> Floats:
+    """(n, frames) in float32, from (n, 4) constants."""
     curves = np.empty((len(constants), len(drive.frames)), np.float32)
 
     def fill(rows: slice) -> None:
-        curves[rows] = two_tissue_curves(drive, constants[rows], BLOOD_VOLUME)
+        curves[rows] = two_tissue_curves(drive, constants[rows], blood_volume)
 
     map_threads(fill, blocks(len(constants), 16384))
     return curves

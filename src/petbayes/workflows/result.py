@@ -41,7 +41,7 @@ class Result(Outputs):
         return to_nibabel(self.images[_pick(list(self.images), name, "image")])
 
     def to_arviz(self) -> Any:
-        """The draws of the regional means and of the βs, as an `xarray.DataTree` for ArviZ.
+        """The draws of the regional means and of the βs, as an `xarray.Dataset` for ArviZ.
 
         It needs the extra `arviz`.
         """
@@ -55,7 +55,7 @@ class Result(Outputs):
                 variables[name] = named.to_dataarray(axis).transpose("chain", "draw", axis)
         if not variables:
             raise InputError("This result has no draws.", "Reconstruct by a sampler, with regions.")
-        return xarray.DataTree.from_dict({"posterior": xarray.Dataset(variables)})
+        return xarray.Dataset(variables)
 
     def plot(self, name: str | None = None) -> "Figure":
         """A Matplotlib figure of one part of the report; by default the maps or the estimates.

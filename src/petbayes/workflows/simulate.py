@@ -111,7 +111,9 @@ def simulate(
             chosen = replace(chosen, constants=_read_kinetics(job, kinetics, names), reference=None)
         fine = anatomy if labels is None else resample_labels(anatomy, finer(grid))
         drive = Drive.of(timing, chosen.input(timing.end[-1]), 0.0)
-        brain = Brain(constant_maps(fine, chosen.constants, variation, seed), drive)
+        brain = Brain(
+            constant_maps(fine, chosen.constants, variation, seed), drive, chosen.blood_volume
+        )
         job.record.settings.update(tracer=chosen.name, variation=variation, scanner=str(scanner))
         job.record.settings.update(psf=psf, noise=noise, seed=seed)
         tables, images = _truth(job, brain, chosen, fine, names, grid)

@@ -28,7 +28,7 @@ from petbayes.spatial.resample import resample
 from petbayes.workflows.job import Job
 from petbayes.workflows.recon.counts import read_used_image
 
-_POOR_FIT = 1.35  # true labels give 1.0 ± 0.1, and borders that are 1 mm off give 1.4 or more
+_POOR_FIT = 1.5  # true labels give about 1.15, and borders that are 1 mm off give 1.6 or more
 _LARGE_MOTION_MM = 2.0
 
 

@@ -192,7 +192,12 @@ def _read_model(
     """The model of one frame's counts. Only if they are `signed` may any be negative."""
     geometry = geometry_of(prompts)
     operator = make_operator(
-        job, geometry, scanning, sinograms=needs.sinograms, images=needs.images
+        job,
+        geometry,
+        scanning,
+        sinograms=needs.sinograms,
+        images=needs.images,
+        streamed=needs.streamed,
     )
     with blame(source_name(prompts, "prompts")):
         counts = read_counts(job, "prompts", prompts, geometry)

@@ -50,10 +50,8 @@ def geometry_of(prompts: Any) -> Geometry:
         return read_geometry(Path(prompts))
 
 
-def make_operator(
-    job: Job, geometry: Geometry, scanning: Scanning, *, sinograms: float, images: float
-) -> Operator:
-    """A on the job's grid. A job that holds too many such sinograms and images is refused."""
+def make_operator(job: Job, geometry: Geometry, scanning: Scanning, **held: Any) -> Operator:
+    """A on the job's grid. A job is refused if what it has `held` is too much for memory."""
     grid = geometry.grid()
     if scanning.like is not None:
         with blame(source_name(scanning.like, "--like")):
@@ -64,7 +62,7 @@ def make_operator(
     scale = stir_scale(grid)
     if scanning.voxel_size is not None:
         grid = _with_voxel_size(grid, scanning.voxel_size)
-    check_memory(geometry, grid, sinograms=sinograms, images=images)
+    check_memory(geometry, grid, **held)
     job.record.settings.update(
         shape=grid.shape, voxel_size=grid.voxel_size.round(6), scale_mm=scale, psf=scanning.psf
     )

@@ -12,11 +12,15 @@ MOST_STORED_ENTRIES = 100_000_000
 
 @dataclass(frozen=True)
 class Method:
-    """What a method takes, and how many sinograms and images it holds at once."""
+    """What a method takes, and how many sinograms and images it holds at once.
+
+    A `streamed` one reads a large sinogram a part at a time.
+    """
 
     options: frozenset[str]
     sinograms: int
     images: int
+    streamed: bool = False
 
     @property
     def has_prior(self) -> bool:
@@ -35,8 +39,8 @@ METHODS = {
     "map": Method(_PRIOR | {"iterations", "subsets"}, 7, 60),
     "map-paper": Method(_PRIOR | {"iterations"}, 7, 400),
     "ml": Method(_ANY | {"iterations"}, 5, 12),
-    "mlem": Method(_ANY | {"iterations"}, 5, 7),
-    "osem": Method(_ANY | {"iterations", "subsets"}, 5, 24),
+    "mlem": Method(_ANY | {"iterations"}, 5, 7, streamed=True),
+    "osem": Method(_ANY | {"iterations", "subsets"}, 5, 24, streamed=True),
     "fbp": Method(frozenset(), 5, 4),
 }
 
