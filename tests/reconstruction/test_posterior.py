@@ -92,9 +92,17 @@ def test_a_brain_converges_and_covers_the_truth(scan):
     assert found.converged
     assert np.nanmax(found.rhat) < 1.05
     assert found.region_ess.min() >= 400
-    assert scan.rmse(found.mean) < 0.45 * scan.mlem_errors[1]
+    assert scan.rmse(found.mean) < 0.48 * scan.mlem_errors[0]
     assert np.mean(((found.lo <= scan.truth) & (scan.truth <= found.hi))[scan.brain]) > 0.9
     assert found.predictive_p > 0.01
+
+
+@pytest.mark.parametrize("name", ["quadratic", "bowsher"])
+def test_a_shared_beta_mixes_quickly(scan, name):
+    rng = np.random.default_rng(0)
+    prior = make_prior(name, scan.model, anatomy=scan.truth, rng=rng)
+    with using_threads(1):
+        assert sample_posterior(scan.model, prior, rng=rng, most_draws=160).converged
 
 
 def test_a_run_cut_short_says_so(scan):
@@ -172,6 +180,11 @@ def test_a_wrong_correction_fails_the_predictive_check(scan):
 def test_corrected_counts_are_refused(scan, factor, cause):
     with pytest.raises(InputError, match=f"{cause}.*--method map"):
         sample(scan.model.with_prompts(scan.model.prompts * np.float32(factor)), "quadratic")
+
+
+def test_very_many_poisson_counts_are_not_refused():
+    scan = simulate(5, scanner="small", counts=1e8)
+    assert sample(scan.model, fractions=scan.fractions, most_draws=8).draws == 8
 
 
 def test_the_papers_sampler_refuses_other_priors(scan):

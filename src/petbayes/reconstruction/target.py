@@ -24,11 +24,10 @@ from petbayes.reconstruction.stored import StoredLikelihood, csr_arrays, gather,
 from petbayes.stats.hmc import Metric, Point
 
 _CORNER_BETA = 25.0
-_CLEAR_OF_ZERO = 4.0  # in D: a parameter this far up no longer feels its bound
 _SMOOTH_GAIN = 8.0  # the likelihood's curvature for a smooth change, over its diagonal
 _MOST_DENSE = 4000
 _LANCZOS_STEPS = 6
-_BETA_MASS = 0.5  # of the curvature in λ: lighter, since the few βs hardly limit the step size
+_BETA_MASS = 0.25  # of the curvature in λ: lighter, since the few βs hardly limit the step size
 
 
 class PosteriorTarget:
@@ -142,7 +141,7 @@ class PosteriorTarget:
         before = self._scale * position[:size].astype(float) + self.centre[:, None]
         self.stiffness = prior.stiffness(theta)
         scale = self._scale_at(log_betas if self.free else np.log(prior.betas))
-        self.centre = centre = self._centre_at(unbounded, scale)
+        self.centre = centre = (unbounded * (np.arange(size) < self.bounded)).astype(np.float32)
         self.place(position)
         position = position.copy()
         position[:size] = (before - centre[:, None]) / self._scale
@@ -160,15 +159,6 @@ class PosteriorTarget:
         held = _SMOOTH_GAIN * self._curvature[voxels] + tether
         ranges = held**-0.5 / self._scale_at(np.log(prior.betas))[voxels]
         return float(np.quantile(ranges, 0.8)) if len(ranges) else 1.0
-
-    def _centre_at(self, mean: Floats, scale: Floats) -> Floats:
-        """The mean, or 0 for what grows and shrinks from there: r, and groups near their bound."""
-        centre = mean.astype(np.float32)
-        centre[self.bounded :] = 0
-        for group in range(len(self.prior.betas)):
-            members = self.prior.group == group
-            centre[members] *= np.median(centre[members] / scale[members]) > _CLEAR_OF_ZERO
-        return centre
 
     def _hyper_offset(self, position: Floats) -> Floats:
         return (position[self.prior.size :] - self.prior.hyper_mean[:, None]) / self.prior.hyper_sd
