@@ -24,6 +24,8 @@ LEAST_FRAMES, LEAST_VOXELS = 14, 500
 _NOISE_IMAGES = 4
 _SAMPLED = 20_000
 _BLOCK = 60_000
+_RARE = 0.05  # of the voxels
+_DOUBT_MARGIN = 1.5  # on the filter's variance, which takes a prior learnt from one image as known
 _SCATTER_KEPT = 0.25  # for the estimates: enough to keep a fit from chasing the filter's ripples
 
 
@@ -83,12 +85,25 @@ def pool(model: ScanModel, curves: Floats, mask: Bools, spacing: Floats) -> Pool
     noise, doubt = find_noise(
         images[:SHAPES], images[SHAPES:-1], images[-1], inside, spacing, direction
     )
+    noise, groups = noise.reshape(SHAPES, -1)[:, voxels], model.groups[rows]
+    noise -= _signal_in(noise, groups)[:, groups]
+    kept = np.sqrt(np.minimum(_DOUBT_MARGIN * doubt.ravel()[voxels, None], 1))
     for block in blocks(len(rows), _BLOCK):
-        here, own = voxels[block], curves[rows[block]]
-        dropped = 1 - np.sqrt(np.minimum(doubt.ravel()[here, None], 1))
-        found = noise.reshape(SHAPES, -1)[:, here].T @ synthesis[:SHAPES]
-        curves[rows[block]] = own - found - dropped * (own @ scatter)
+        own = curves[rows[block]]
+        found = noise[:, block].T @ synthesis[:SHAPES]
+        curves[rows[block]] = own - found - (1 - kept[block]) * (own @ scatter)
     return PooledModel(model, scatter)
+
+
+def _signal_in(noise: Floats, groups: Ints) -> Floats:
+    """(shapes, groups) the signal of each cluster that is in the (shapes, n) `noise` found.
+
+    The filter draws a rare tissue towards the common ones, which shows as a mean in its noise.
+    The rest of that mean is true noise, by which voxels were put in the cluster.
+    """
+    sizes = np.bincount(groups)
+    means = np.array([np.bincount(groups, each) for each in noise]) / np.maximum(sizes, 1)
+    return (0.7 * means * (sizes < _RARE * len(groups))).astype(np.float32)
 
 
 def _temporal_axes(model: ScanModel, typical: int, sample: Floats) -> tuple[Floats, Floats]:

@@ -35,7 +35,7 @@ def kinpar_table(names: Sequence[str], method: str, model: ScanModel, fit: Fit) 
     table |= columns(fit)
     table.setdefault("order", np.nan)
     if (floors := [each.options.slowest_rate for each in model.models])[0] is not None:
-        table["slowest_rate"] = np.take(floors, model.groups)
+        table["slowest_rate"] = np.array(floors)[model.groups]
     text = {status.value: status.text for status in Status}
     return pd.DataFrame(table | {"status": [text[code] for code in fit.status.tolist()]})
 
