@@ -115,5 +115,8 @@ def test_a_signal_stops_busy_threads_at_once_and_leaves_nothing(tmp_path, number
         assert process.stdout.readline() == "started\n"
         process.send_signal(number)
         _, errors = process.communicate(timeout=20)
-    assert (process.returncode, errors) == (128 + number, "Stopped. No partial result was kept.\n")
+    assert (process.returncode, errors) == (
+        128 + number,
+        "Stopped. Nothing was left half written.\n",
+    )
     assert not list(tmp_path.iterdir())

@@ -24,7 +24,7 @@ def run() -> NoReturn:
         if not signals:  # else it is the interrupt, which a compiler or an import may have wrapped
             raise
     if signals:
-        sys.stderr.write("Stopped. No partial result was kept.\n")
+        sys.stderr.write("Stopped. Nothing was left half written.\n")
         os._exit(128 + signals[0])  # a plain exit would wait for the kernels still running
     gc.freeze()
     sys.exit(status)

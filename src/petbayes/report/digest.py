@@ -69,7 +69,11 @@ def key_table(outputs: Outputs) -> pd.DataFrame | None:
     """The columns of the main table that one reads first, or else the spread of the main maps."""
     name = next((name for name in _SHORT_TABLES if len(outputs.tables.get(name, ()))), None)
     if name is None:
-        return _map_statistics(outputs) if outputs.images else _first_table(outputs)
+        return (
+            _map_statistics(outputs)
+            if outputs.images
+            else next(iter(outputs.tables.values()), None)
+        )
     table = outputs.tables[name]
     if name == "scans":
         return scans_by_urgency(table).filter(["scan", "status", "message"])
@@ -96,10 +100,6 @@ def scans_by_urgency(scans: pd.DataFrame) -> pd.DataFrame:
     return scans.iloc[np.argsort(-urgency.to_numpy(), kind="stable")]
 
 
-def _first_table(outputs: Outputs) -> pd.DataFrame | None:
-    return next(iter(outputs.tables.values()), None)
-
-
 def _kinetic_headline(outputs: Outputs) -> str:
     parameter, record = main_parameter(outputs), outputs.record
     if parameter in outputs.images:
@@ -108,10 +108,10 @@ def _kinetic_headline(outputs: Outputs) -> str:
         values, noun = outputs.tables["kinpar"][parameter].to_numpy(float), "region"
     else:
         return ""
-    count = int(np.isfinite(values).sum())
+    count = (finite := values[np.isfinite(values)]).size
     if not count:
         return f"No {noun} has an estimate of {parameter}."
-    median = f"{number(np.median(finite_sample(values)))} {unit_of(parameter, record.units)}"
+    median = f"{number(np.median(finite))} {unit_of(parameter, record.units)}"
     method = f", by {record.settings['method']}" if "method" in record.settings else ""
     where = counted(count, noun)
     if noun == "region" and count < values.size:
@@ -164,9 +164,10 @@ def _map_statistics(outputs: Outputs) -> pd.DataFrame:
     main = main_image(outputs) or ""
     where, rows = occupied(outputs.images[main]), []
     for name in filter(outputs.images.__contains__, (main, f"{main}_sd")):
-        if (values := finite_sample(outputs.images[name].values[where])).size:
+        values = outputs.images[name].values
+        if (values := values[where & np.isfinite(values)]).size:
             title = with_unit(name, unit_of(name, outputs.record.units))
-            rows.append([title, int(where.sum()), *np.percentile(values, [5, 50, 95])])
+            rows.append([title, values.size, *np.percentile(values, [5, 50, 95])])
     return pd.DataFrame(
         rows, columns=["map", "voxels", "5th percentile", "median", "95th percentile"]
     )

@@ -4,7 +4,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from nibabel.orientations import apply_orientation, io_orientation
 from numpy.typing import NDArray
 
 from petbayes.core.image import Image
@@ -64,6 +63,8 @@ def map_sections(outputs: Outputs) -> list[Section]:
 
 
 def _cuts(image: Image, view: View) -> list[_Cut]:
+    from nibabel.orientations import apply_orientation, io_orientation
+
     image = cropped(image, view.box)
     voxel = np.clip(
         np.subtract(view.voxel, [part.start for part in view.box]),

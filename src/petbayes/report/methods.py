@@ -106,6 +106,8 @@ def _reconstruction(outputs: Outputs) -> Iterator[str]:
         yield f"It ran for {counted(settings['iterations'], 'iteration')}{subsets}."
     if prior and settings.get("beta") is not None:
         yield f"The prior's weight β was {cell(settings['beta'])}."
+    if "traces" in outputs.tables:
+        yield "The prior's weights were sampled together with the image."
     if settings.get("psf"):
         yield f"Resolution was modelled by a Gaussian of {cell(settings['psf'])} mm FWHM."
     if summary.get("registration"):

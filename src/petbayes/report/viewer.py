@@ -13,7 +13,6 @@ from isal import igzip
 
 from petbayes.core.image import Grid, Image
 from petbayes.core.outputs import Outputs
-from petbayes.io.nifti import to_nibabel
 from petbayes.report.digest import estimate_columns, main_image
 from petbayes.report.layers import Layer, View, cropped, layer, underlay, view_of
 from petbayes.report.text import printable
@@ -88,6 +87,8 @@ def _part_that_fits(grid: Grid, view: View) -> tuple[slice, ...]:
 
 def _volume(shown: Layer) -> dict[str, Any]:
     from matplotlib import colormaps
+
+    from petbayes.io.nifti import to_nibabel
 
     bits = shown.image.values.astype(np.float32).view(np.uint32)
     if not shown.is_discrete:

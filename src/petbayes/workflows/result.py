@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import nibabel
 import pandas as pd
 from numpy.typing import NDArray
 
 from petbayes.core.errors import InputError
 from petbayes.core.outputs import Outputs
 from petbayes.io.folder import staged
-from petbayes.io.nifti import to_nibabel
 from petbayes.io.results import read_outputs, write_manifest, write_outputs
 
 if TYPE_CHECKING:
+    import nibabel
     from matplotlib.figure import Figure
 
 PathLike = str | os.PathLike[str]
@@ -36,8 +35,10 @@ class Result(Outputs):
         """The table called `name`; by default the main one."""
         return self.tables[_pick(list(self.tables), name, "table")].copy()
 
-    def to_nifti(self, name: str | None = None) -> nibabel.Nifti1Image:
+    def to_nifti(self, name: str | None = None) -> "nibabel.Nifti1Image":
         """The image called `name`; by default the main one."""
+        from petbayes.io.nifti import to_nibabel
+
         return to_nibabel(self.images[_pick(list(self.images), name, "image")])
 
     def to_arviz(self) -> Any:
