@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from petbayes.workflows.recon.command import recon as recon
     from petbayes.workflows.result import Result as Result
     from petbayes.workflows.result import load as load
-    from petbayes.workflows.simulate import simulate as simulate
+    from petbayes.workflows.simulate.command import simulate as simulate
 
 _MODULE_OF = {
     "InputError": "core.errors",
     "Result": "workflows.result",
     "fit": "workflows.fit.command",
     "recon": "workflows.recon.command",
-    "simulate": "workflows.simulate",
+    "simulate": "workflows.simulate.command",
     "demo": "workflows.demo",
     "dynamic": "workflows.dynamic.command",
     "project": "workflows.project",

@@ -66,7 +66,7 @@ def simulate(
     seed
         The seed of the phantom and of the noise.
     """
-    from petbayes.workflows.simulate import simulate
+    from petbayes.workflows.simulate.command import simulate
 
     result = simulate(
         out=out,

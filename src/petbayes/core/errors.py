@@ -46,6 +46,12 @@ def blame(source: object) -> Iterator[None]:
         ) from None
 
 
+def check_range(option: str, value: float | None, least: float, most: float) -> None:
+    """Refuse a value that is given and out of range, or NaN."""
+    if value is not None and not least <= value <= most:
+        raise InputError(f"{value:g} is out of range.", f"Give {least:g} to {most:g}.", option)
+
+
 def choose(table: Mapping[str, T], name: str, option: str) -> T:
     """Look `name` up in a table with lower-case keys, or list what `option` accepts."""
     if name.lower() not in table:

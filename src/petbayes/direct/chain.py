@@ -64,7 +64,7 @@ class Chain:
             name for name, each in self.estimate.parameters.items() if each.sd is not None
         )
         self._parameters = {name: Scatter(self.estimate[name].value) for name in with_errors}
-        self._curve = self.estimate.curve and Scatter(self.estimate.curve.value)
+        self._curve = Scatter(self.estimate.curve.value) if self.estimate.curve else None
 
     def add(self, frames: Floats, reference: Drive | None) -> Fit:
         """Fit a (voxels, frames) draw, driven by its own `reference` curve if there is one."""
@@ -82,5 +82,5 @@ class Chain:
     def result(self) -> Fit:
         """The estimate, with the draws' errors in place of the method's own."""
         drawn = {name: scatter.estimate() for name, scatter in self._parameters.items()}
-        curve = self._curve and self._curve.estimate()
+        curve = self._curve.estimate() if self._curve else None
         return replace(self.estimate, parameters=self.estimate.parameters | drawn, curve=curve)

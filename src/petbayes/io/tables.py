@@ -22,7 +22,6 @@ from petbayes.core.errors import InputError
 from petbayes.core.units import is_activity_unit, is_time_unit
 from petbayes.io import numerals
 from petbayes.io.text import MAX_TEXT_BYTES, PathLike, as_path, decode, read_bytes
-from petbayes.io.text import source_name as source_name
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -104,7 +104,7 @@ def tissue_design(
     return sparse.hstack(columns, format="csr", dtype=float)
 
 
-def fit_image(design: sparse.csr_array, image: Floats, weights: Floats) -> Floats:
+def fit_image(design: sparse.csr_array, image: Floats, weights: Floats | Bools) -> Floats:
     """The c that minimises Σ weights·(M·c − image)², for (i, j, k) `image` and `weights`."""
     return normal_inverse(design, weights)(design.T @ (weights * image).ravel())
 
@@ -134,7 +134,7 @@ def curve(pilot: Pilot, image: Floats) -> Floats:
     return pilot.hessian(image[..., None])[..., 0]
 
 
-def normal_inverse(design: sparse.csr_array, weights: Floats) -> Callable[[Floats], Floats]:
+def normal_inverse(design: sparse.csr_array, weights: Floats | Bools) -> Callable[[Floats], Floats]:
     """(Mᵀ·diag(weights)·M)⁻¹. Tents that share a few voxels are collinear, hence the ridge."""
     normal = design.T @ (sparse.diags_array(weights.ravel().astype(float)) @ design)
     ridge = 1e-6 * (normal.diagonal() + weights.mean())

@@ -15,7 +15,7 @@ from petbayes.workflows.fit.command import fit
 from petbayes.workflows.job import running
 from petbayes.workflows.recon.command import recon
 from petbayes.workflows.result import PathLike, Result
-from petbayes.workflows.simulate import simulate
+from petbayes.workflows.simulate.command import simulate
 
 
 def demo(
@@ -60,13 +60,13 @@ def demo(
     with running("demo", out=out, overwrite=overwrite, report=report, threads=threads) as job:
         common = {"scanner": scanner, "seed": seed}
         job.record.settings.update(common)
-        rows, images = [], {}
+        rows = []
 
         scan = folder / "static-scan"
         truth = run(simulate, scan.name, static=True, tracer="fdg", **common)
         found = run(recon, "recon", scan / "prompts.hs", **sinograms(scan))
         rows.append(_score("recon: counts to an image", "activity", found, truth))
-        images |= {name: found.images[name] for name in ("activity", "activity_sd")}
+        images = {name: found.images[name] for name in ("activity", "activity_sd")}
         images["activity_truth"] = truth.images["activity"]
 
         scan = folder / "dynamic-image"

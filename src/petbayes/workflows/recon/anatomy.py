@@ -28,7 +28,6 @@ from petbayes.spatial.resample import resample
 from petbayes.workflows.job import Job
 from petbayes.workflows.recon.counts import read_used_image
 
-_POOR_FIT = 1.5  # true labels give about 1.15, and borders that are 1 mm off give 1.6 or more
 _LARGE_MOTION_MM = 2.0
 
 
@@ -149,13 +148,7 @@ def fit_anatomy(
         for window in windows:
             part = Pilot.of(resolution.applied(window))
             searches.append(find_lesions(TissueFit.of(searches[-1].fractions, part), rng))
-    job.record.summary["label_misfit"] = misfit = searches[0].misfit
-    if misfit > _POOR_FIT:
-        job.warn(
-            f"The labels fit the counts badly throughout: what they leave unexplained has "
-            f"{misfit:.1f} times the variance of the noise, so only strong findings are listed. "
-            "Check the segmentation."
-        )
+    job.record.summary["label_misfit"] = searches[0].misfit
     return _with_findings(anatomy, searches)
 
 

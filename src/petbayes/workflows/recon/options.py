@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, fields
 
-from petbayes.core.errors import InputError, choose
+from petbayes.core.errors import InputError, check_range, choose
 from petbayes.projection.operator import Operator
 
 MOST_STORED_ENTRIES = 100_000_000
@@ -73,12 +73,9 @@ class Options:
                     f"Leave it out, or choose --method {', '.join(takers)}.",
                     f"--{option}",
                 )
-        if self.seed < 0:
-            raise InputError(f"{self.seed} is negative.", "Give 0 or more.", "--seed")
-        if self.draws is not None and not 20 <= self.draws <= 1_000_000:
-            raise InputError(f"{self.draws} cannot serve.", "Give 20 to 1,000,000.", "--draws")
-        if self.threshold is not None and not math.isfinite(self.threshold):
-            raise InputError("It is not finite.", "Give a number.", "--threshold")
+        check_range("--seed", self.seed, 0, 2**63)
+        check_range("--draws", self.draws, 20, 1_000_000)
+        check_range("--threshold", self.threshold, -1e30, 1e30)
         return method
 
 

@@ -1,5 +1,6 @@
 """A reconstruction as tables and images."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -112,7 +113,7 @@ def _activity(solution: Solution) -> Floats:
 
 def _draws_table(draws: NDArray[Any], names: list[str]) -> pd.DataFrame:
     """(chains, draws, names) as a row per draw."""
-    index = pd.MultiIndex.from_product(map(range, draws.shape[:2]), names=["chain", "draw"])
+    index = pd.MultiIndex.from_product([range(n) for n in draws.shape[:2]], names=["chain", "draw"])
     return pd.DataFrame(draws.reshape(-1, len(names)), index, names).reset_index()
 
 
@@ -120,7 +121,7 @@ def counts_fit(model: CountModel, image: Floats) -> pd.DataFrame:
     """The measured and the expected counts in use, summed at each distance from the axis."""
     totals = np.zeros((2, model.operator.shape[1]))
     for part in model.subsets(
-        min(model.operator.shape[0], 1 + np.prod(model.prompts.shape) // 2**24)
+        min(model.operator.shape[0], 1 + math.prod(model.prompts.shape) // 2**24)
     ):
         prompts, mult, _ = part.terms()
         others = (0, *range(2, prompts.ndim))

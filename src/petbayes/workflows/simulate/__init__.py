@@ -1,0 +1,1 @@
+"""A scan whose truth is known, as files that the other commands read."""
