@@ -16,7 +16,6 @@ from petbayes.core.outputs import Outputs, Record
 from petbayes.core.threads import map_threads
 from petbayes.io.folder import MANIFEST, files_in
 from petbayes.io.images import read_image
-from petbayes.io.nifti import read_nifti, write_nifti
 
 FORMAT_VERSION = 1
 IMAGE_FORMATS = {"nifti": ".nii.gz", "interfile": ".hv"}
@@ -64,6 +63,8 @@ def write_outputs(folder: Path, outputs: Outputs) -> None:
 
             interfile.write_image(path, outputs.images[name], position=settings["position"])
         else:
+            from petbayes.io.nifti import write_nifti  # a table's job need not load nibabel
+
             write_nifti(path, outputs.images[name])
 
     map_threads(write_image, outputs.images)
@@ -112,6 +113,8 @@ def _image_path(folder: Path, name: str, settings: dict[str, Any]) -> Path:
 
 
 def _read_image(path: Path) -> Image:
+    from petbayes.io.nifti import read_nifti
+
     image = read_image(path) if path.suffix == ".hv" else read_nifti(path)
     sidecar = path.with_name(path.name.partition(".")[0] + ".json")
     return replace(image, sidecar=json.loads(sidecar.read_bytes())) if sidecar.exists() else image
