@@ -26,7 +26,8 @@ def noisy(level, count, seed=0):
 
 def plain_search(columns, curve):
     """Tipping and Faul's steps, each from a fresh inverse. Returns the fitted curve."""
-    gram, b, energy = columns.T @ columns, columns.T @ curve, curve @ curve * (1 + 1e-9)
+    gram, b, energy = columns.T @ columns, columns.T @ curve, curve @ curve
+    gram += 3e-7 * np.eye(len(gram))
     a = {}
     while True:
         active = list(a)
@@ -36,7 +37,7 @@ def plain_search(columns, curve):
             del a[active[np.argmax(mu < 0)]]
             continue
         beta = len(curve) / (energy - mu @ b[active])
-        s = 1 - np.einsum("ia,ab,ib->i", gram[:, active], inverse, gram[:, active])
+        s = np.diag(gram) - np.einsum("ia,ab,ib->i", gram[:, active], inverse, gram[:, active])
         q, held = b - gram[:, active] @ mu, np.zeros(len(b))
         s[active], q[active] = 1 / h - list(a.values()), mu / h
         held[active] = beta * q[active] ** 2 * h + np.log(h * list(a.values()))
@@ -70,6 +71,16 @@ def test_a_noise_free_curve_gives_its_parameters_and_impulse_response():
     response = fit.spectrum.impulse_response(seconds)
     assert response[0] == pytest.approx(fit["K1"].value)
     assert np.trapezoid(response, seconds / 60) == pytest.approx(fit["VT"].value, rel=1e-3)
+
+
+def test_noise_free_curves_against_a_reference_do_not_blow_up():
+    constants = simulated.random_constants(np.random.default_rng(0), 3000)
+    reference = ReferenceInput(simulated.two_tissue_curves(DRIVE, (0.3, 0.2, 0.3, 0.3)))
+    model = SparseBayes(Drive.of(FRAMES, reference), WEIGHTS)
+    fit = model.fit(simulated.two_tissue_curves(DRIVE, constants))
+    assert (fit.status == Status.OK).all()
+    truth = simulated.distribution_volume(constants) / 3
+    np.testing.assert_allclose(fit["BPND"].value + 1, truth, rtol=0.04)
 
 
 def test_the_noise_variance_and_the_curves_band_are_calibrated():

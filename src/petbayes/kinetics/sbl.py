@@ -24,7 +24,10 @@ SLOTS = 8
 """The most columns in a support."""
 
 _MOST_STEPS = 200
-_LEAST_MISFIT = 1e-9  # of a curve's squared norm, so that noise-free curves stay well posed
+# Added to G's diagonal. Without it, a precise curve that no basis quite fits is chased with huge
+# amplitudes that cancel, and the updates lose all their digits.
+_RIDGE = 3e-7
+_LEAST_MISFIT = 1e-7  # of a curve's squared norm: what the interpolated basis itself leaves
 _INDEX_BITS = 1023
 _NOT_CONVERGED = int(Status.NOT_CONVERGED)
 
@@ -37,6 +40,7 @@ class SparseBayes(Model):
     def __init__(self, drive: Drive, weights: Floats, options: Options | None = None) -> None:
         super().__init__(drive, weights, options)
         self.dictionary = Dictionary.of(self)
+        self.gram = self.dictionary.gram + _RIDGE * np.eye(len(self.dictionary.gram))
 
     def fit_block(self, curves: Floats, detail: bool) -> Fit:
         """Search for each curve's support, and summarise it."""
@@ -45,7 +49,7 @@ class SparseBayes(Model):
         support, amplitudes = np.zeros((count, SLOTS), np.int64), np.zeros((count, SLOTS))
         sizes, status = np.empty(count, np.int64), np.zeros(count, np.uint8)
         residual = np.empty(count)
-        problem = (dictionary.gram, self.frame_count, self.drive.is_reference, projections, energy)
+        problem = (self.gram, self.frame_count, self.drive.is_reference, projections, energy)
         _search(*problem, support, amplitudes, sizes, residual, status)
         status[sizes == 0] = Status.FAILED
         return dictionary.summarise(self, support, amplitudes, sizes, residual, status, detail)
@@ -79,9 +83,9 @@ def _search(
     for row in range(len(energy)):
         best = 0
         for i in range(columns):
-            s[i], q[i] = 1.0, projections[row, i]
+            s[i], q[i] = 1 + _RIDGE, projections[row, i]
             best = max(best, _ranked(q[i], 1.0, least_q, i))
-        size, misfit = 0, energy[row] * (1 + _LEAST_MISFIT)  # yᵀy − μᵀb, and β = frames / misfit
+        size, misfit = 0, energy[row]  # yᵀy − μᵀb, and β = frames / misfit
         for step in range(_MOST_STEPS + SLOTS + 1):
             beta, column = frames / misfit, best & _INDEX_BITS
             ratio = beta * q[column] ** 2 / s[column] if best > 0 and size < room else 0.0
@@ -120,7 +124,7 @@ def _search(
 
         for j in range(size):
             supports[row, j], amplitudes[row, j] = support[j], mu[j]
-            misfit -= a[j] * mu[j] ** 2
+            misfit -= (a[j] + _RIDGE) * mu[j] ** 2
         sizes[row], residual[row] = size, max(misfit, _LEAST_MISFIT * energy[row])
 
 
