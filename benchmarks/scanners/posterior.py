@@ -17,6 +17,8 @@ from petbayes.io.interfile import read_image
 from petbayes.spatial.fractions import tissue_fractions
 from petbayes.spatial.resample import resample
 
+MOST_DRAWS = 128  # in each of 16 chains
+
 
 def timed(**arguments):
     wall, cpu = time.perf_counter(), time.process_time()
@@ -37,8 +39,8 @@ def rings():
     for number, (_, core) in enumerate(cores(phantom), 1):
         regions[core] = (10 * number + 4 * i + 2 * j + k)[core]
     results = [
-        timed(**scan, regions=Image(regions, phantom.grid), method=method)
-        for method in ("bootstrap", "mcmc")
+        timed(**scan, regions=Image(regions, phantom.grid), method=method, draws=draws)
+        for method, draws in (("bootstrap", None), ("mcmc", MOST_DRAWS))
     ]
     drawn, sampled = (result.to_dataframe("regions") for result in results)
     print("\n| Region | MCMC mean | Bootstrap mean | MCMC SD | Bootstrap SD / MCMC SD |")
@@ -46,9 +48,11 @@ def rings():
     for ours, full in zip(drawn.itertuples(), sampled.itertuples(), strict=True):
         cells = f"{full.mean:.4f} | {ours.mean:.4f} | {full.sd:.4f} | {ours.sd / full.sd:.2f}"
         print(f"| {full.region} | {cells} |")
+    spread = (drawn["sd"] / sampled["sd"]).quantile([0, 0.5, 1]).round(2).tolist()
+    print(f"\nLeast, median and most: {spread}. MCMC's least ESS is {sampled['ess'].min():.0f}.")
     inside = phantom.values > 0.5
     ratios = results[0]["activity_sd"][inside] / results[1]["activity_sd"][inside]
-    print(f"\nThe voxels' median ratio of SDs is {np.median(ratios):.2f}.")
+    print(f"The voxels' median ratio of SDs is {np.median(ratios):.2f}.")
 
 
 def hr_plus():

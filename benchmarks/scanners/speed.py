@@ -4,6 +4,7 @@
 
 That Python has STIR, as from conda-forge; without it, only ours are timed. Both projectors cover
 the cylinder inside the image. STIR's mMR times are those of one subset of 21, times 21.
+Our epoch includes computing the subsets' sensitivities, and STIR's does not.
 """
 
 import json
@@ -48,7 +49,7 @@ def run_stir(*arguments):
 
 def seconds(job, clock):
     runs = []
-    for _ in range(3):
+    for _ in range(2):
         start = clock()
         job()
         runs.append(clock() - start)
@@ -56,14 +57,10 @@ def seconds(job, clock):
 
 
 def time_ours(model, image, subsets, clock):
-    def epoch():
-        one, three = (seconds(lambda n=n: osem(model, n, subsets, image), clock) for n in (1, 3))
-        return (three - one) / 2  # without the sensitivities, as for STIR
-
     return {
         "forward": seconds(lambda: model.operator.forward(image), clock),
         "back": seconds(lambda: model.operator.adjoint(model.prompts), clock),
-        "OSEM epoch": epoch(),
+        "OSEM epoch": seconds(lambda: osem(model, 1, subsets, image), clock),
     }
 
 
@@ -79,6 +76,7 @@ def compare(name):
         write_image(files[0], Image(image, grid))
         write_sinogram(files[1], Sinogram(model.prompts, geometry))
         theirs = json.loads(run_stir("time", *files, subsets, timed) or "{}")
+    osem(model.subset(0, subsets), 1, 1)  # loads the kernels
     with using_threads(1):
         one = time_ours(model, image, subsets, time.process_time)
     with using_threads(2):

@@ -3,7 +3,7 @@
     PYTHON stir_peer.py time IMAGE.hv SINOGRAM.hs SUBSETS TIMED
     PYTHON stir_peer.py project IMAGE.hv SINOGRAM.hs OUT.npz
 
-`time` prints a JSON line of CPU seconds for a whole pass, from the first TIMED of SUBSETS subsets.
+`time` prints a JSON line of CPU seconds for a whole pass, from TIMED of SUBSETS subsets.
 It uses STIR's default ray-tracing matrix, with one ray, and fills its cache first. `project` saves
 what STIR reads from both files, and its own projection of the image by parallelproj.
 """
@@ -30,6 +30,7 @@ def seconds(job):
 
 def time_passes(image, sinogram, subsets, timed):
     subsets, timed = int(subsets), int(timed)
+    chosen = [(k + 1) % subsets for k in range(timed)]  # subset 0 gains least from symmetry
     pair = stir.ProjectorByBinPairUsingProjMatrixByBin(stir.ProjMatrixByBinUsingRayTracing())
     pair.set_up(sinogram.get_proj_data_info(), image)
     forward, back = pair.get_forward_projector(), pair.get_back_projector()
@@ -45,14 +46,13 @@ def time_passes(image, sinogram, subsets, timed):
     osem.set_objective_function(likelihood)
     osem.set_num_subsets(subsets)
     osem.set_num_subiterations(timed)
+    osem.set_start_subset_num(chosen[0])
     osem.set_disable_output(True)
     osem.set_up(image)
 
     jobs = {
-        "forward": lambda: [
-            forward.forward_project(projected, k, subsets, False) for k in range(timed)
-        ],
-        "back": lambda: [back.back_project(sinogram, k, subsets) for k in range(timed)],
+        "forward": lambda: [forward.forward_project(projected, k, subsets, False) for k in chosen],
+        "back": lambda: [back.back_project(sinogram, k, subsets) for k in chosen],
         "OSEM epoch": lambda: osem.reconstruct(image.clone()),
     }
     forward.set_input(image)

@@ -4,6 +4,7 @@ In z it lies on the scanner's own planes. Each takes the mean of the voxels that
 grid may have planes of any thickness.
 """
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from petbayes.core.errors import InputError
 from petbayes.core.image import Grid
 from petbayes.core.scanner import Geometry
 from petbayes.core.simd import aligned_zeros
+from petbayes.core.threads import blocks, map_threads, thread_count
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 BORDER = 3
 """Empty voxels per row, one before it and two after, so that rays need no check of bounds."""
 
+_VOXELS_PER_THREAD = 500_000
 _TILT = 1e-4  # radians: affines are stored in single precision
 
 
@@ -102,7 +105,7 @@ class Lattice:
         if self.overlap is not None:
             values = _resample(values, self.overlap)
         packed = self.empty(depth)
-        self._inside(packed, image.shape[3])[...] = values
+        _copy(values, self._inside(packed, image.shape[3]))
         return packed
 
     def unpack(self, packed: Singles, image: NDArray[Any], power: int = 1) -> None:
@@ -110,7 +113,7 @@ class Lattice:
         values = self._inside(packed, image.shape[3])
         if self.overlap is not None:
             values = _resample(values, self.overlap.T**power)
-        self.axes.view(image)[...] = values
+        _copy(values, self.axes.view(image))
 
     def matrix(self) -> "sparse.csr_array":
         """`pack` with `depth = planes`, from flat to flat."""
@@ -129,6 +132,13 @@ class Lattice:
     def _inside(self, packed: Singles, frames: int) -> Singles:
         inside = packed[1 : 1 - BORDER, 1 : 1 - BORDER, : self.planes * frames]
         return inside.reshape(*self.axes.shape[:2], self.planes, frames, copy=False)
+
+
+def _copy(source: NDArray[Any], target: NDArray[Any]) -> None:
+    rows = math.ceil(len(source) / min(thread_count(), 1 + source.size // _VOXELS_PER_THREAD))
+    map_threads(
+        lambda part: np.copyto(target[part], source[part], "unsafe"), blocks(len(source), rows)
+    )
 
 
 def _resample(values: NDArray[Any], weights: Singles) -> NDArray[Any]:

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from petbayes.core.arrays import Singles
 from petbayes.core.errors import InputError
 from petbayes.core.progress import task
+from petbayes.core.threads import blocks, map_threads
 from petbayes.reconstruction.likelihood import CountModel
 
+_VOXELS_PER_BLOCK = 1 << 18
 _SMALLEST = 1e-20  # of the starting level: denormal numbers would slow every projection
 
 
@@ -28,12 +30,20 @@ def osem(
     smallest = np.float32(_SMALLEST) * image.max(axis=(0, 1, 2))
     with task("OSEM" if subsets > 1 else "MLEM", iterations * subsets) as advance:
         for part in parts * iterations:
-            # A voxel that the subset does not see keeps its value.
-            seen = part.sensitivity > 0
-            np.divide(image * part.back_ratio(image), part.sensitivity, out=image, where=seen)
-            image *= image > smallest
+            _update(image, part.back_ratio(image), part.sensitivity, smallest)
             advance(1)
     return image
+
+
+def _update(image: Singles, ratio: Singles, sensitivity: Singles, smallest: Singles) -> None:
+    """In place. A voxel that the subset does not see keeps its value."""
+
+    def update(rows: slice) -> None:
+        values, weights = image[rows], sensitivity[rows]
+        np.divide(values * ratio[rows], weights, out=values, where=weights > 0)
+        values *= values > smallest
+
+    map_threads(update, blocks(len(image), 1 + _VOXELS_PER_BLOCK // image[0].size))
 
 
 def default_subsets(views: int, wanted: int = 16) -> int:

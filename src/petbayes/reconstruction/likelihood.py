@@ -1,6 +1,7 @@
 """The Poisson model of the counts: mean = mult × (A·x + additive)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -18,7 +19,7 @@ from petbayes.projection.operator import Operator
 FLOOR = 1e-12
 """Counts added to every mean, so that a count which no voxel can explain is merely a constant."""
 
-_BINS_PER_BLOCK = 1 << 16
+_BINS_PER_BLOCK, _BINS_PER_TASK = 1 << 16, 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +114,8 @@ class CountModel:
 
     def back_ratio(self, image: NDArray[Any]) -> Singles:
         """Aᵀ·mult·y/μ, the numerator of the EM update."""
-        return -self._back_project(image, with_value=False, offset=0)[1]
+        back = self._back_project(image, with_value=False, offset=0)[1]
+        return np.negative(back, out=back)
 
     def compare(self, lines: Singles, *, with_value: bool = True, offset: float = 1) -> float:
         """`value` from the projections A·x, which are replaced by mult·(offset − y/μ)."""
@@ -124,7 +126,7 @@ class CountModel:
             _to_residuals(flat, *terms, np.float32(offset))
             return value
 
-        return sum(map_threads(compare, self._blocks()))
+        return self._sum_blocks(compare)
 
     def slope(self, lines: Singles, change: Singles, length: float) -> float:
         """The derivative of `value` in `length`, at the projections `lines + length·change`."""
@@ -133,7 +135,7 @@ class CountModel:
             projections = lines[views].ravel(), change[views].ravel()
             return _slope(*projections, np.float32(length), *self._flat_terms(views))
 
-        return sum(map_threads(slope, self._blocks()))
+        return self._sum_blocks(slope)
 
     def curvature(self, image: NDArray[Any], floor: float = 0.5) -> Singles:
         """The diagonal of the Fisher information, (A∘A)ᵀ·mult²/max(μ, floor)."""
@@ -163,6 +165,13 @@ class CountModel:
     def _blocks(self) -> list[slice]:
         shape = self.prompts.shape
         return blocks(shape[0], max(1, _BINS_PER_BLOCK // math.prod(shape[1:])))
+
+    def _sum_blocks(self, function: Callable[[slice], float]) -> float:
+        """Blocks are small enough for the cache, so each thread's task takes many."""
+        each = self._blocks()
+        count = math.ceil(len(each) * _BINS_PER_TASK / math.prod(self.prompts.shape))
+        tasks = blocks(len(each), count)
+        return sum(map_threads(lambda task: sum(map(function, each[task])), tasks))
 
     def _parts(self) -> list["CountModel"]:
         count = math.ceil(math.prod(self.prompts.shape) / LARGEST_LOADED)
