@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from petbayes.core.frames import Frames
 from petbayes.core.scanner import cylinder
 from petbayes.direct.frame_counts import FrameCounts, summed
 from petbayes.direct.routes import ROUTES
@@ -32,7 +33,9 @@ def scan():
 def frame_counts(scan, prompts):
     operator, _, mult, additive, _ = scan
     model = count_model(operator, prompts.astype(np.float32), mult, additive)
-    return FrameCounts.of(model, EXPOSURES, Pilot.of(summed(model, EXPOSURES)))
+    return FrameCounts.of(
+        model, Frames.from_durations(EXPOSURES), EXPOSURES, Pilot.of(summed(model, EXPOSURES))
+    )
 
 
 def test_mean_counts_pull_exactly_towards_the_truth(scan):

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from petbayes.core.arrays import Floats
+from petbayes.core.frames import Frames
 from petbayes.core.threads import blocks
 from petbayes.reconstruction.evidence import Pilot
 from petbayes.reconstruction.likelihood import CountModel
@@ -33,14 +34,19 @@ class FrameCounts:
         (i, j, k, frames).
     gains
         (frames,) √w_f.
+    times
+        (frames,) their middles, in seconds from the first one's start.
     """
 
     pilot: Pilot
     pulls: Floats
     gains: Floats
+    times: Floats
 
     @classmethod
-    def of(cls, model: CountModel, exposures: Floats, pilot: Pilot) -> "FrameCounts":
+    def of(
+        cls, model: CountModel, frames: Frames, exposures: Floats, pilot: Pilot
+    ) -> "FrameCounts":
         """From a model with frames, their (frames,) exposures, and the pilot of `summed`."""
         operator = model.operator
         pulls = np.zeros(model.image_shape, np.float32)
@@ -58,7 +64,7 @@ class FrameCounts:
             variances += np.sum(share * prompts, axis=(0, 1, 2, 3), dtype=float)
             least = np.maximum(least, share.max(axis=(0, 1, 2, 3)))
         gains = np.sqrt(crossing.sum(dtype=float) / (variances + least))
-        return cls(pilot, pulls * gains.astype(np.float32), gains)
+        return cls(pilot, pulls * gains.astype(np.float32), gains, frames.middle - frames.start[0])
 
     def pilot_of(self, mixture: Floats) -> Pilot:
         """The problem of Σ_f mixture_f·u_f, for a (frames,) unit vector."""

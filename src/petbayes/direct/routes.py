@@ -23,8 +23,10 @@ from petbayes.reconstruction.tissue_priors import TissuePrior
 
 COMPONENTS = 4
 _SMOOTHING_MM = 4.0
-_MEAN_STEPS, _DRAW_STEPS = 60, 25
-_NEXT_BETA = 9.0  # a component is expected to vary a third as much as the one before
+_MEAN_STEPS, _DRAW_STEPS = 50, 20
+# A smooth change of a curve stays alike over this much of √(time / the scan's length).
+_SMOOTH_SPAN, _SMOOTH_WEIGHT = 0.4, 0.03
+_SHAPE_SHARE = 0.5  # the variance expected of the curves' shape, over that of their size
 _SIDE_BY_SIDE = 16  # images that one pass through a slice serves
 
 
@@ -147,18 +149,31 @@ def frame_by_frame(counts: FrameCounts, prior: Prior, rng: np.random.Generator) 
 
 
 def direct(counts: FrameCounts, prior: Prior, rng: np.random.Generator) -> Series:
-    """The leading components under the summed scan's `prior`, each at the βs that suit it."""
-    basis = _principal_components(counts)
-    priors: list[Prior] = []
+    """The leading components under the summed scan's `prior`, each at the βs that suit it.
+
+    The counts hardly show how the late frames vary from place to place, yet V_T depends on it. So
+    the components, and the βs expected of them, also allow for any smooth change of the curves.
+    """
+    seen = _covariance_in_time(counts)
+    values, vectors = np.linalg.eigh(seen)
+    lags = np.subtract.outer(*[np.sqrt(counts.times / counts.times[-1])] * 2) / _SMOOTH_SPAN
+    smooth = np.outer(vectors[:, -1], vectors[:, -1]) * np.exp(-0.5 * lags**2)
+    basis = np.linalg.eigh(seen / values[-1] + _SMOOTH_WEIGHT * smooth)[1][:, ::-1]
+    basis = basis * np.where(basis.sum(axis=0) < 0, -1, 1)
+
     with task("Choosing β for each component", min(COMPONENTS, len(basis))) as advance:
-        for mixture in basis.T[:COMPONENTS]:
-            guess = prior
-            if priors:
-                betas = _NEXT_BETA * priors[-1].betas
-                guess = replace(prior, betas=betas, hyper_mean=np.log(betas), start=0 * prior.start)
+
+        def fitted(mixture: Floats, guess: Prior) -> Prior:
             with shown_on(None):
-                priors.append(choose_betas(guess, counts.pilot_of(mixture), rng, signed=True))
+                found = choose_betas(guess, counts.pilot_of(mixture), rng, signed=True)
             advance(1)
+            return found
+
+        priors = [fitted(basis[:, 0], prior)]
+        for mixture in basis.T[1:COMPONENTS]:
+            betas = priors[0].betas / (_SHAPE_SHARE * (mixture @ smooth @ mixture) + 1e-6)
+            guess = replace(prior, betas=betas, hyper_mean=np.log(betas), start=0 * prior.start)
+            priors.append(fitted(mixture, guess))
     return Series(counts, basis, priors, Levels.of(prior, counts.pilot))
 
 
@@ -168,15 +183,14 @@ ROUTES: dict[str, Callable[[FrameCounts, Prior, np.random.Generator], Series]] =
 }
 
 
-def _principal_components(counts: FrameCounts) -> Floats:
-    """(frames, frames) with the strongest first.
+def _covariance_in_time(counts: FrameCounts) -> Floats:
+    """(frames, frames) the products of the smoothed frames, summed over the head.
 
     A back projection is the image blurred by 1/r, and a gradient undoes that. The noise is the
-    same in every direction of time, so it does not turn the components.
+    same in every direction of time, so it does not turn the eigenvectors.
     """
     grid, image = counts.pilot.model.operator.grid, counts.pilot.image
     head = image > 0.1 * np.average(image, weights=image)
     smooth = ndimage.gaussian_filter(counts.pulls, _SMOOTHING_MM / grid.voxel_size, axes=(0, 1, 2))
     slopes = (np.gradient(smooth, axis=axis)[head].astype(float) for axis in (0, 1))
-    basis = np.linalg.eigh(sum(slope.T @ slope for slope in slopes))[1][:, ::-1]
-    return basis * np.where(basis.sum(axis=0) < 0, -1, 1)
+    return np.sum([slope.T @ slope for slope in slopes], axis=0)

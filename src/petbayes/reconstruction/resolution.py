@@ -21,7 +21,11 @@ from petbayes.reconstruction.tissue_fit import TissueFit, curve, fit_counts
 _ROUNDS = 3
 _MOST_FWHM_MM = 12.0
 _FACTOR_RANGE = 0.5, 1.5
-_OWN_ERROR = 0.35  # of δ: a projector's blur is not quite a Gaussian
+# In squared voxels: δ where the counts are as sharp as their bins allow, and its spread.
+_USUAL, _LEEWAY = -0.08, 0.06
+# Least squares weighs the finest detail most, where voxels alias. In simulations, the δ that leaves
+# the tissues' means unbiased is this many times the fitted one, to within this share.
+_UNDERSTATED, _OWN_ERROR = 1.6, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,17 +56,29 @@ class Resolution:
 
 def match_resolution(fit: TissueFit) -> Resolution:
     """Measure δ, and correct the model for it."""
-    model, size = fit.pilot.model, fit.grid.voxel_size[0]
     excess, sd, response = _measure(fit)
-    if excess < 2 * sd:
-        image = np.maximum(fit.image, 0)
-        excess = float(np.clip(excess, -(size**2) / 7, 0))  # the projector blurs by no more
-        sharp, plain = model.mean(image + excess * _spreading(image, size)), model.mean(image)
-        factors = np.divide(sharp, plain, out=np.ones_like(plain), where=plain > 0)
-        np.clip(factors, *_FACTOR_RANGE, out=factors)
-        pilot = Pilot.of(rescaled(model, factors))
-        drift = min(np.hypot(sd, _OWN_ERROR * excess), size**2 / 8) * response
-        return Resolution(TissueFit.of(fit.fractions, pilot, fit.image), 0.0, factors, drift)
+    return _sharpened(fit, excess, sd, response) if excess < 2 * sd else _blurred(fit, excess)
+
+
+def _sharpened(fit: TissueFit, measured: float, sd: float, response: Floats) -> Resolution:
+    """Without the projector's own blur, as the counts and what is usual together put it."""
+    model, size = fit.pilot.model, fit.grid.voxel_size[0]
+    usual, leeway = _USUAL * size**2, _LEEWAY * size**2
+    trust = leeway**2 / (leeway**2 + (_UNDERSTATED * sd) ** 2)
+    excess = float(np.clip(usual + trust * (_UNDERSTATED * measured - usual), 2 * usual, 0))
+    error = np.hypot(leeway * np.sqrt(1 - trust), _OWN_ERROR * excess)
+
+    image = np.maximum(fit.image, 0)
+    sharp, plain = model.mean(image + excess * _spreading(image, size)), model.mean(image)
+    factors = np.divide(sharp, plain, out=np.ones_like(plain), where=plain > 0)
+    np.clip(factors, *_FACTOR_RANGE, out=factors)
+    pilot = Pilot.of(rescaled(model, factors))
+    return Resolution(TissueFit.of(fit.fractions, pilot, fit.image), 0.0, factors, error * response)
+
+
+def _blurred(fit: TissueFit, excess: float) -> Resolution:
+    """With the Gaussian that the model lacks. A wide one takes a few rounds to find."""
+    model = fit.pilot.model
     variance = fwhm = 0.0
     for _ in range(_ROUNDS):
         variance = max(variance + excess, 0)

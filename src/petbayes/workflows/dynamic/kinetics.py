@@ -19,6 +19,8 @@ from petbayes.io.labels import read_mask
 from petbayes.io.text import source_name
 from petbayes.kinetics.drive import Drive
 from petbayes.kinetics.result import Fit, Status
+from petbayes.reconstruction.evidence import Pilot
+from petbayes.spatial.coarse import body
 from petbayes.workflows.fit.fitting import Fitting
 from petbayes.workflows.fit.inputs import named_regions, record_files, reference_curve
 from petbayes.workflows.fit.tables import columns, curve_tables, input_tables, kinpar_table
@@ -38,8 +40,27 @@ class Layout:
     regions: Regions | None
     anatomy: Anatomy
 
+    @classmethod
+    def of(
+        cls,
+        fitting: Fitting,
+        pilot: Pilot,
+        given: Given | None,
+        anatomy: Anatomy,
+        regions: GivenRegions | None,
+        mask: Any,
+    ) -> "Layout":
+        """Without a `mask`, the head that the labels or else the pilot image show."""
+        grid, filled = pilot.model.operator.grid, anatomy.labelled
+        if mask is not None:
+            filled = _read_region(fitting, "mask", mask, given, anatomy, grid).fractions
+        inside = (filled.inside() >= 0.5 if filled else body(pilot.image)) & pilot.model.support
+        if not inside.any():
+            raise InputError("It holds no voxel of the image.", "Check its position.", "--mask")
+        return cls(grid, inside, place_regions(regions, given, anatomy, grid), anatomy)
 
-def read_region(
+
+def _read_region(
     fitting: Fitting, role: str, source: Any, given: Given | None, anatomy: Anatomy, grid: Grid
 ) -> Regions:
     """A binary mask as one region, which moves with the anatomy as `--regions` do."""
@@ -64,7 +85,7 @@ def reference_source(
         return volumes / volumes.sum() @ regions.averaging()
     if not is_image(reference[0]):
         return reference_curve(fitting.job, reference[0], fitting.acquisition)
-    mask = read_region(fitting, "reference", reference[0], given, layout.anatomy, layout.grid)
+    mask = _read_region(fitting, "reference", reference[0], given, layout.anatomy, layout.grid)
     return mask.averaging().toarray()[0]
 
 
@@ -81,8 +102,6 @@ def fit_series(
         model = fitting.choose(driver, values, voxels=voxels, brain=brain)
         return Chain(curves, model, model.fit(values[:, kept], detail=not voxels))
 
-    if not layout.mask.any():
-        raise InputError("It holds no voxel of the image.", "Check its position.", "--mask")
     chains = {
         "voxels": start(
             sparse.eye_array(layout.grid.size, dtype=np.float32, format="csr")[layout.mask.ravel()],

@@ -14,6 +14,7 @@ from petbayes.reconstruction.likelihood import CountModel, count_model
 from petbayes.reconstruction.posterior import Posterior
 from petbayes.reconstruction.priors import PRIORS
 from petbayes.reconstruction.resolution import rescaled
+from petbayes.reconstruction.tissue_priors import TissuePrior
 from petbayes.workflows.fit.inputs import as_list
 from petbayes.workflows.job import Job, running
 from petbayes.workflows.recon import outputs, solving
@@ -28,6 +29,11 @@ from petbayes.workflows.recon.counts import (
 from petbayes.workflows.recon.options import Method, Options, default_method
 from petbayes.workflows.recon.regions import place_regions, read_regions
 from petbayes.workflows.result import PathLike, Result
+
+_SMOOTHED = (
+    "This prior smooths across borders, so the means of thin regions lean towards their "
+    "surroundings by more than their intervals show. The tissue priors, with --labels, do not."
+)
 
 
 def recon(
@@ -176,6 +182,8 @@ def recon(
                     solution = outputs.with_drift(solution, placed.drift, means, seed)
             else:
                 solution = solving.solve_without_prior(job, model, options)
+        if shown and isinstance(solution, Posterior) and not isinstance(belief, TissuePrior):
+            job.warn(_SMOOTHED)
         tables = outputs.regional_tables(
             job, solution, model, shown, placed, reference=weights, threshold=threshold
         )
