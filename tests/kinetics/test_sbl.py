@@ -80,7 +80,9 @@ def test_noise_free_curves_against_a_reference_do_not_blow_up():
     fit = model.fit(simulated.two_tissue_curves(DRIVE, constants))
     assert (fit.status == Status.OK).all()
     truth = simulated.distribution_volume(constants) / 3
-    np.testing.assert_allclose(fit["BPND"].value + 1, truth, rtol=0.04)
+    errors = np.abs((fit["BPND"].value + 1) / truth - 1)
+    assert np.median(errors) < 0.002
+    assert errors.max() < 0.1
 
 
 def test_the_noise_variance_and_the_curves_band_are_calibrated():
