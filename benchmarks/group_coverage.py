@@ -15,7 +15,8 @@ import pandas as pd
 import petbayes
 from petbayes.core.inputs import PlasmaInput
 from petbayes.core.threads import using_threads
-from petbayes.group.cohort import ALL_REGIONS, analyse
+from petbayes.group.cohort import analyse
+from petbayes.group.contrast import fit_contrast
 from petbayes.group.design import Design
 from petbayes.group.estimates import Estimates
 from petbayes.io.sidecar import sidecar_keys
@@ -76,22 +77,38 @@ def covers(table, name, truth):
     return ~((table[f"{name}_lo"] > truth) | (table[f"{name}_hi"] < truth)).to_numpy()
 
 
-def contrast_checks(estimates, people):
-    effects = 100 * (np.r_[np.exp(np.log(TREATMENT).mean()), TREATMENT] - 1)
-    for design, first, second in (
-        ("8 people twice", people[:8], people[:8]),
-        ("groups of 12 and 8", people[:12], people[12:20]),
-    ):
-        for session in ("treated", "rescan"):
-            members = [(each, "baseline") for each in first] + [(each, session) for each in second]
-            table = analysed(estimates, members, contrast=("baseline", session))["contrast"]
-            whole = (table["region"] == ALL_REGIONS).to_numpy()
-            if session == "treated":
-                what, hits = "covers the contrast", covers(table, "effect", effects)
-            else:
-                what, hits = "null called significant", (table["p"] < 0.05).to_numpy()
-            yield f"{design}: {what}, all regions", hits[whole]
-            yield f"{design}: {what}, each region", hits[~whole]
+def logarithms(estimates, people):
+    """(sessions, people, regions) ln V_T and its variance, as the group level takes them."""
+    scans = pd.DataFrame({"scan": [f"{each}_{name}" for name in SESSIONS for each in people]})
+    found = Estimates.of(pd.concat(estimates.values()), "VT").positive(scans).log()
+    return [array.reshape(len(SESSIONS), len(people), -1) for array in found]
+
+
+def contrast_checks(rng, logs, variances):
+    """The model itself, without the tables around it, so that many cohorts can be drawn."""
+    people = rng.choice(logs.shape[1], 20, replace=False)
+    effects = np.log(np.r_[np.exp(np.log(TREATMENT).mean()), TREATMENT])
+    # Either untreated scan may come first, or the pool's own chance difference would be an effect.
+    first = rng.integers(0, 2, 20)
+    groups = np.column_stack([np.arange(20) >= 12, np.ones(20)])
+    for null, second in ((False, np.full(20, SESSIONS.index("treated"))), (True, 1 - first)):
+        before, after = (first[:8], people[:8]), (second[:8], people[:8])
+        once = np.r_[first[:12], second[12:]], people
+        problems = {
+            "8 people twice": (
+                logs[after] - logs[before],
+                variances[after] + variances[before],
+                np.ones((8, 1)),
+            ),
+            "groups of 12 and 8": (logs[once], variances[once], groups),
+        }
+        for design, problem in problems.items():
+            effect = fit_contrast(*problem).effect
+            lo, hi = effect.interval
+            what = "null called significant" if null else "covers the contrast"
+            hits = effect.p < 0.05 if null else (lo <= effects) & (effects <= hi)
+            yield f"{design}: {what}, all regions", hits[:1]
+            yield f"{design}: {what}, each region", hits[1:]
 
 
 def occupancy_checks(estimates, truth, people):
@@ -121,18 +138,18 @@ def coverage(people, cohorts, input_error, seed):
     """The share of cohorts, or of their people or regions, that meet each check."""
     rng = np.random.default_rng(seed)
     estimates, truth = simulate_pool(rng, people, input_error)
-    hits = defaultdict(list)
+    logs, hits = logarithms(estimates, truth.index), defaultdict(list)
     for index in range(cohorts):
-        drawn = list(rng.choice(truth.index, 20, replace=False))
-        checks = list(contrast_checks(estimates, drawn))
-        if index % 4 == 0:  # each gives five occupancies, and the pool has only so many
+        checks = list(contrast_checks(rng, *logs))
+        if index % 12 == 0:  # each gives five occupancies, and the pool has only so many
+            drawn = list(rng.choice(truth.index, 13, replace=False))
             checks += occupancy_checks(estimates, truth, drawn)
         for name, found in checks:
             hits[name].extend(found)
     return {name: float(np.mean(found)) for name, found in hits.items()}
 
 
-def main(people=400, cohorts=600, seed=2027):
+def main(people=400, cohorts=2000, seed=2027):
     errors = (0.05, 0.10)
     with using_threads(1):
         columns = [coverage(people, cohorts, error, seed + n) for n, error in enumerate(errors)]

@@ -160,6 +160,6 @@ def test_what_cannot_be_compared_is_refused(asked, message):
 
 
 def test_intervals_cover_on_cohorts_simulated_from_curves():
-    """A small pool and 20 cohorts can tell only gross faults; the benchmark is the full check."""
-    for check, share in coverage(people=40, cohorts=20, input_error=0.07, seed=0).items():
+    """A small pool and 100 cohorts can tell only gross faults; the benchmark is the full check."""
+    for check, share in coverage(people=40, cohorts=100, input_error=0.07, seed=0).items():
         assert share <= 0.15 if "null" in check else share >= 0.85, check
