@@ -19,6 +19,7 @@ _ROUNDS, _CANDIDATES = 5, 8
 _ECHO_MM = 30.0  # a fit that lacks a lesion is wrong this far around it
 _SURROUNDINGS_MM = 8.0
 _USUAL_MISFIT = 1.15  # true labels leave this much, from variation between the knots
+_VARIATION_MM = 32.0  # blobs this wide need twice the evidence: normal variation looks like them
 _LEAST_CONTRAST = 0.25  # less is normal variation, which the prior follows by itself
 _LEAST_PART = 0.1  # of a lesion, for a tissue within it to become a class
 
@@ -128,6 +129,7 @@ def _significant(fit: TissueFit, z: Floats, misfits: Floats) -> list[Outline]:
         if height**2 < needed / 4:  # an outline never gains so much more than the filter
             return None
         outline = find_outline(fit, seed, radius)
+        needed *= 1 + (outline.diameter / _VARIATION_MM) ** 2
         return (
             outline
             if outline.evidence > needed and abs(outline.contrast) > _LEAST_CONTRAST
