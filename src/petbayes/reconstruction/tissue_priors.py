@@ -27,8 +27,9 @@ _MEMBRANE_TETHER = 0.02
 # The hyperprior's centres: standard deviations relative to a tissue's level or a border's contrast.
 _FIELD_SD, _DETAIL_SD, _BORDER_SD = 0.3, 0.03, 0.1
 _HYPER_SD = 1.4  # of ln β, so a factor of 2 in the spread
-# Spreads at the borders of whole-voxel labels, at borders that are wrong, and within wrong tissues.
-_STAIRCASE_SD, _BAD_BORDER_SD, _USELESS_SD = 0.4, 0.8, 0.35
+_STAIRCASE_SD = 0.4  # at the borders of labels that fill whole voxels
+_BAD_BORDER_SD = 0.25  # true labels give 0.1 to 0.15, and a border that is 1 mm off 0.3 or more
+_USELESS_DETAIL_SD, _USELESS_BORDER_SD = 0.35, 1.1
 _BORDERS = "borders", "cold side of borders"
 _COLD_SIDE = 0.25  # of the contrast: a voxel with less activity than this lies on the cold side
 
@@ -86,12 +87,13 @@ def tissue_prior(
         betas = np.where(np.isin(prior.names, _BORDERS), border_sd**-2, prior.betas)
         return choose_betas(replace(prior, betas=betas, hyper_mean=np.log(betas)), pilot, rng)
 
-    if not is_whole(fractions.matrix):
+    whole = is_whole(fractions.matrix)
+    if not whole:
         prior = fitted(_BORDER_SD)
     elif _voxel_sd(prior := fitted(_STAIRCASE_SD), _BORDERS[:1]) > _STAIRCASE_SD / 2:
         # Only a digital phantom follows the voxels' edges, and then the counts show it.
         prior = fitted(_STAIRCASE_SD, contours=True)
-    return replace(prior, warnings=_warnings(prior))
+    return replace(prior, warnings=_warnings(prior, 2 * _STAIRCASE_SD if whole else _BAD_BORDER_SD))
 
 
 def fields(tissues: Tissues) -> TissuePrior:
@@ -106,9 +108,10 @@ def membrane(tissues: Tissues) -> TissuePrior:
 
 
 def is_useless(prior: TissuePrior) -> bool:
-    """Whether the activity varies so much within the tissues that the labels say nothing."""
+    """Whether the activity departs so far from the labels that they say nothing."""
     inner = [name for name in prior.names if name.endswith("detail") and "outside" not in name]
-    return _voxel_sd(prior, inner) > _USELESS_SD
+    detail, border = _voxel_sd(prior, inner), _voxel_sd(prior, _BORDERS[:1])
+    return detail > _USELESS_DETAIL_SD or border > _USELESS_BORDER_SD
 
 
 def _voxel_sd(prior: TissuePrior, groups: Sequence[str]) -> float:
@@ -118,17 +121,17 @@ def _voxel_sd(prior: TissuePrior, groups: Sequence[str]) -> float:
     return float(np.median(precision[chosen]) ** -0.5) if chosen.any() else 0.0
 
 
-def _warnings(prior: TissuePrior) -> tuple[str, ...]:
+def _warnings(prior: TissuePrior, most_border_sd: float) -> tuple[str, ...]:
     found = []
     if prior.tissues.blur:
         found.append(
             f"The counts are blurrier than the labels by about {prior.tissues.blur:.1f} mm (FWHM), "
             "and so is the image. If that is the scanner's resolution, add it to --psf."
         )
-    if _voxel_sd(prior, _BORDERS[:1]) > _BAD_BORDER_SD:
+    if _voxel_sd(prior, _BORDERS[:1]) > most_border_sd:
         found.append(
-            "The labels' borders do not fit the counts, so the prior leans on them less, and the "
-            "image is noisier. Check that the labels are this subject's."
+            "The labels' borders do not fit the counts, so the prior leans on them less. The "
+            "image is noisier, and regional intervals may be too narrow. Check the segmentation."
         )
     return tuple(found)
 
