@@ -93,39 +93,18 @@ def fit_series(
     fitting: Fitting, source: Source, layout: Layout, mean: Floats, draws: Iterable[Floats]
 ) -> tuple[dict[str, pd.DataFrame], dict[str, Image]]:
     """The tables and maps of `fit`, from the (voxels, frames) `mean` and `draws` of the frames."""
-    job, kept, regions = fitting.job, slice(len(fitting.frames)), layout.regions
-    weights = source if isinstance(source, np.ndarray) else None
-    driver = ReferenceInput(source @ mean) if isinstance(source, np.ndarray) else source
-
-    def start(curves: sparse.csr_array, *, voxels: bool, brain: Bools | None = None) -> Chain:
-        values = curves @ mean
-        model = fitting.choose(driver, values, voxels=voxels, brain=brain)
-        return Chain(curves, model, model.fit(values[:, kept], detail=not voxels))
-
-    chains = {
-        "voxels": start(
-            sparse.eye_array(layout.grid.size, dtype=np.float32, format="csr")[layout.mask.ravel()],
-            voxels=True,
-        )
-    }
-    if layout.anatomy.lesions:
-        chains["lesions"] = start(probes(layout.anatomy, layout.grid), voxels=False)
-    if regions:  # last, so that its choices stand in the record
-        chains["regions"] = start(regions.averaging(), voxels=False, brain=in_brain(regions.names))
-
-    probed = []
+    job, kept = fitting.job, slice(len(fitting.frames))
+    chains, probed = _start_chains(fitting, source, layout, mean), []
     with job.timed("draws"):
         for frames in (draw[:, kept] for draw in draws):
-            own = (
-                None
-                if weights is None
-                else Drive.of(fitting.frames, ReferenceInput(weights @ frames), 0.0)
-            )
-            fits = {name: chain.add(frames, own) for name, chain in chains.items()}
+            reference = None
+            if isinstance(source, np.ndarray):
+                reference = Drive.of(fitting.frames, ReferenceInput(source @ frames), 0.0)
+            fits = {name: chain.add(frames, reference) for name, chain in chains.items()}
             probed += [_proportional(fits["lesions"])] if "lesions" in fits else []
 
     tables = {}
-    if regions:
+    if regions := layout.regions:
         chain = chains["regions"]
         fit, measured = fitting.reportable(chain.result()), chain.curves @ mean[:, kept]
         tables["kinpar"] = kinpar_table(regions.names, fitting.method, chain.model, fit)
@@ -138,7 +117,31 @@ def fit_series(
     fit = fitting.reportable(chains["voxels"].result())
     job.record.summary["status_codes"] = {code.text: code.value for code in Status}
     job.record.summary["voxels"] = int(np.count_nonzero(fit.status < Status.FAILED))
-    return tables | input_tables(chains["voxels"].model), _maps(fit, layout)
+    first = next(iter(chains.values()))
+    return tables | input_tables(first.model), _maps(fit, layout)
+
+
+def _start_chains(
+    fitting: Fitting, source: Source, layout: Layout, mean: Floats
+) -> dict[str, Chain]:
+    """The regions, the voxels and the lesions. The first of them makes the scan's choices."""
+    driver = ReferenceInput(source @ mean) if isinstance(source, np.ndarray) else source
+    chains: dict[str, Chain] = {}
+
+    def start(name: str, curves: sparse.csr_array, brain: Bools | None = None) -> None:
+        values, voxels = curves @ mean, name == "voxels"
+        chooser = fitting.with_same_choices() if chains else fitting
+        model = chooser.choose(driver, values, voxels=voxels, brain=brain)
+        estimate = model.fit(values[:, : len(fitting.frames)], detail=not voxels)
+        chains[name] = Chain(curves, model, estimate)
+
+    if layout.regions:
+        start("regions", layout.regions.averaging(), in_brain(layout.regions.names))
+    every_voxel = sparse.eye_array(layout.grid.size, dtype=np.float32, format="csr")
+    start("voxels", every_voxel[layout.mask.ravel()])
+    if layout.anatomy.lesions:
+        start("lesions", probes(layout.anatomy, layout.grid))
+    return chains
 
 
 def _proportional(fit: Fit) -> Floats:

@@ -99,6 +99,14 @@ class Fitting:
             self.job.record.summary["delay"] = model.options.delay
         return model
 
+    def with_same_choices(self) -> "Fitting":
+        """For more curves of the scan, which take the delay, t* and k2′ that `choose` gave."""
+        made = self.job.record.settings
+        same = {name: made[name] for name in ("delay", "tstar", "k2prime")}
+        if made["trapped"]:
+            same["trapped"] = True
+        return replace(self, options=replace(self.options, **same))
+
     def reportable(self, fit: Fit) -> Fit:
         """`fit` without the errors that would mislead. Its parameters' units are recorded."""
         self.job.record.units.update({name: UNITS.get(name, "") for name in fit.parameters})

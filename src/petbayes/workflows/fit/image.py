@@ -87,7 +87,7 @@ def fit_image(
     if labels:
         curves = Curves(scan.acquisition.frames, tuple(labels.names.values()), read.means[labels])
         tables = fitting.regions(source, curves)
-        fitting = _with_same_choices(fitting)
+        fitting = fitting.with_same_choices()
     motion = _motion(job, read.coarse, fitting.frames, scan)
     if not maps:
         return tables | motion, {"mean_activity": activity}
@@ -173,15 +173,6 @@ def _read_frames(scan: ImageScan, mask: Bools | None, sets: "list[Regions]") -> 
 
     voxels = scan.voxels(mask, watch)
     return _Pass(voxels, {each: np.transpose(frames) for each, frames in means.items()}, coarse)
-
-
-def _with_same_choices(fitting: Fitting) -> Fitting:
-    """The maps take the delay, t* and k2′ that the regions gave."""
-    made = fitting.job.record.settings
-    same = {name: made[name] for name in ("delay", "tstar", "k2prime")}
-    if made["trapped"]:
-        same["trapped"] = True
-    return replace(fitting, options=replace(fitting.options, **same))
 
 
 def _motion(
