@@ -32,7 +32,7 @@ def main(source, target, warm_up, draws):
         return data + prior + hyper - jnp.sum(jax.nn.log_sigmoid(z))
 
     start = {"z": jnp.array(given["z"]), "log_beta": jnp.array(given["log_beta"])}
-    kernel = NUTS(potential_fn=energy, step_size=0.05, adapt_mass_matrix=False)  # scaled already
+    kernel = NUTS(potential_fn=energy, step_size=0.1, adapt_mass_matrix=False)  # scaled already
     state = kernel.init(jax.random.key(0), warm_up, start)
     step = jax.jit(lambda state: kernel.sample(state, (), {}))
     for _ in range(warm_up):
@@ -43,7 +43,10 @@ def main(source, target, warm_up, draws):
         positions.append(np.array(state.z["z"]))
         steps += int(state.num_steps)
     seconds = time.process_time() - began
-    print(f"NUTS: {steps / draws:.0f} gradients a draw, {1e3 * seconds / steps:.1f} ms each.\n")
+    print(
+        f"NUTS: {steps / draws:.0f} gradients a draw, {1e3 * seconds / steps:.1f} ms each.\n",
+        flush=True,
+    )
     np.savez(target, theta=given["scale"] * np.logaddexp(0, positions), seconds=seconds)
 
 

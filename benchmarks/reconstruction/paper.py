@@ -45,20 +45,19 @@ def scans():
 
 def reconstructions(scan):
     model, rng = scan.model, np.random.default_rng(0)
-    images = {"ML": ml(model).image}
+    yield "ML", ml(model).image
     for name in ("quadratic", "membrane-paper", "fields"):
         prior = make_prior(name, model, fractions=scan.fractions, rng=rng)
         posterior = sample_posterior(model, prior, rng=rng)
         if name != "fields":
             chosen = prior.with_betas(posterior.beta_draws.mean(axis=(0, 1)))
             flat = chosen.parameters(model.uniform_image())
-            images[f"MAP, {name}"] = map_fletcher_reeves(model, chosen, start=flat).image
+            yield f"MAP, {name}", map_fletcher_reeves(model, chosen, start=flat).image
+        if name != "quadratic":
+            yield f"mcmc, {name}", posterior.mean
         if name == "membrane-paper":
             single = sample_posterior(model, prior, rng=rng, method="mh-paper", most_draws=256)
-            images[f"mh-paper, {name}"] = single.mean
-        if name != "quadratic":
-            images[f"mcmc, {name}"] = posterior.mean
-    return images
+            yield f"mh-paper, {name}", single.mean
 
 
 def draw(scan, images, path):
@@ -78,7 +77,7 @@ def draw(scan, images, path):
 def main():
     columns = {"paper": PAPER}
     for name, scan in scans():
-        images = reconstructions(scan)
+        images = dict(reconstructions(scan))
         draw(scan, images, ROOT / "benchmarks" / "output" / f"reconstruction-paper-{name}.png")
         columns[name] = {method: scan.rmse(image) for method, image in images.items()}
         columns[name]["MLEM, 50 iterations"] = scan.mlem_errors[0]

@@ -1,6 +1,6 @@
 """Effective draws per CPU second of `mcmc`, `mh-paper` and NumPyro's NUTS, on one posterior.
 
-    PETBAYES_NUMPYRO=/path/to/python python -m benchmarks.reconstruction.speed
+    PETBAYES_NUMPYRO=/path/to/python python -m benchmarks.reconstruction.speed [mh-paper] [nuts]
 
 That Python has NumPyro; without it, NUTS is left out. The posterior is the slice's under
 `membrane-paper`, with β sampled. Warm-up is not timed. One estimator gives every ESS, and the
@@ -9,6 +9,7 @@ figure is the median over the brain's voxels. Each mean is also compared with `m
 
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -72,7 +73,7 @@ def run_numpyro(python, likelihood, prior, ours):
             hyper_sd=prior.hyper_sd,
         )
         peer = Path(__file__).with_name("numpyro_peer.py")
-        subprocess.run([python, peer, source, target, "30", "60"], check=True)
+        subprocess.run([python, peer, source, target, "10", "24"], check=True)
         with np.load(target) as found:
             return found["theta"][..., None], float(found["seconds"])
 
@@ -81,11 +82,11 @@ def main():
     scan, rng = simulate(100), np.random.default_rng(0)
     prior = make_prior("membrane-paper", scan.model, fractions=scan.fractions, rng=rng)
     likelihood, brain = StoredLikelihood(scan.model, prior), prior.source[scan.brain][::5]
-    runs = {
-        "mcmc": run_ours(HamiltonianChains, likelihood, prior, 128),
-        "mh-paper": run_ours(SingleSiteChains, likelihood, prior, 600),
-    }
-    if python := os.environ.get("PETBAYES_NUMPYRO"):
+    wanted, python = sys.argv[1:] or ["mh-paper", "nuts"], os.environ.get("PETBAYES_NUMPYRO")
+    runs = {"mcmc": run_ours(HamiltonianChains, likelihood, prior, 64)}
+    if "mh-paper" in wanted:
+        runs["mh-paper"] = run_ours(SingleSiteChains, likelihood, prior, 300)
+    if "nuts" in wanted and python:
         runs["NumPyro NUTS"] = run_numpyro(python, likelihood, prior, runs["mcmc"][0])
     print(
         "| Sampler | Effective draws/s | `mcmc` is faster by | Its means' RMS distance from ",
@@ -101,7 +102,7 @@ def main():
         first = first or (rate, mean, error)
         distance = np.sqrt(np.mean((mean - first[1]) ** 2 / (error + first[2])))
         print(f"| {name} | {rate:.3g} | {first[0] / rate:.3g} | {distance:.2f} |")
-    if not python:
+    if "nuts" in wanted and not python:
         print("\nNumPyro is left out: set PETBAYES_NUMPYRO to a Python that has it.")
 
 
