@@ -27,7 +27,11 @@ nav:
       - study.md
       - cluster.md
   - Reconstruction:
+      - recon.md
       - reconstruction.md
+      - anatomy.md
+      - dynamic.md
+      - simulate.md
       - scanners.md
       - reconstruction-paper.md
   - Results:
