@@ -73,7 +73,7 @@ def _line_integrals(model: CountModel, frame: int, distances: Floats) -> tuple[S
     for view, plane in zip(*np.nonzero(~is_seen & is_seen.any(axis=0)), strict=True):
         seen = np.flatnonzero(is_seen[:, plane])
         lines[view, :, plane] = lines[seen[np.abs(seen - view).argmin()], :, plane]
-    return lines, is_seen.any(axis=0)
+    return lines, np.asarray(is_seen.any(axis=0))
 
 
 @kernel

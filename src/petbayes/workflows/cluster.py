@@ -116,7 +116,7 @@ def _on_cluster(
     with _connected(scheduler) as client:
         import dask
         from distributed import KilledWorker
-        from distributed.comm import CommClosedError
+        from distributed.comm.core import CommClosedError
 
         _check_workers(client)
         # Sent as bytes, nothing of ours need be installed on the scheduler. As a task, and not
