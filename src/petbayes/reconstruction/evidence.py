@@ -117,7 +117,7 @@ def choose_betas(prior: P, pilot: Pilot, rng: np.random.Generator, *, signed: bo
     held = own > 0
     scale = np.where(held, own, 1) ** -0.5
     signs = rng.choice([-1.0, 1.0], (1 if prior.size > 50_000 else 3, prior.size)) * held
-    unpenalised = prior.group_sums(held) - prior.ranks()
+    unpenalised = prior.group_sums(held.astype(float)) - prior.ranks()
     directions = np.array([prior.from_residuals(scale * sign) for sign in signs])
     rights = np.vstack([prior.pull_back(pilot.pull), _data_hessian(prior, pilot, directions)])
     solutions = np.vstack([prior.start, 0 * signs])

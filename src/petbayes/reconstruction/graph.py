@@ -10,6 +10,7 @@ w = the least spacing over the distance. φ is ½(a − b)², or the relative di
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -103,7 +104,7 @@ class Graph:
     def evaluate(self, values: Floats, energy: Floats, gradient: Floats) -> None:
         """Write each node's share of V, and ∂V/∂r. All are float32, and (n,) or (n, 16)."""
         layout = self.nodes, self.places, self.steps, self.weights, self.links, self.scale
-        form = np.float32(self.tether), np.float32(self.epsilon)
+        form: tuple[Any, Any] = np.float32(self.tether), np.float32(self.epsilon)
         map_threads(
             lambda part: _evaluate(*layout, *form, part.start, part.stop, values, energy, gradient),
             blocks(len(self), _BLOCK),
@@ -202,7 +203,7 @@ def _join(
     for node in range(len(parents)):
         for direction in range(len(steps) // 2):
             if links[node] >> direction & 1:
-                a, b = node, np.int64(nodes[places[node] + steps[direction]])
+                a, b = np.int64(node), np.int64(nodes[places[node] + steps[direction]])
                 if scale[a] * scale[b] > 0:
                     while parents[a] != parents[b]:
                         if parents[a] < parents[b]:

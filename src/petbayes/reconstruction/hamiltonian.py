@@ -33,7 +33,7 @@ class HamiltonianChains:
         noise = rng.standard_normal(position.shape, np.float32)
         self._point = target.point(position + self._metric.velocity(self._metric.momentum(noise)))
         self._duration = _DURATION * min(max(target.softness(), 1), _MOST_SOFTNESS)
-        self._moments = np.zeros(len(moments))
+        self._moments: Floats = np.zeros(len(moments))
         self._size = 0.5 * len(position) ** -0.25
 
     def advance(self, iteration: int, rng: np.random.Generator) -> None:

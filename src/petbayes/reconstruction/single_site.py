@@ -84,8 +84,10 @@ class SingleSiteChains:
         needed = np.log(rng.random(prior.size)) - known + self._sums * (proposed - theta)
         means = self._rows.matrix @ theta.astype(np.float32) + self._rows.background
         beta = math.exp(self._log_betas[chain])
-        terms = self._rows.counts, means.astype(float), beta, proposed, needed
-        moved = _sweep(*self._columns, *csr_arrays(self._hessian), *terms, theta)
+        matrices = *self._columns, *csr_arrays(self._hessian)
+        moved = _sweep(
+            *matrices, self._rows.counts, means.astype(float), beta, proposed, needed, theta
+        )
         if prior.hyper_sd:
             # Propose from β's Gamma conditional, and leave the hyperprior to the test.
             energy = theta @ (self._hessian @ theta) / 2

@@ -96,7 +96,7 @@ class StoredLikelihood:
     def hessian_diagonal(self, weights: list[Floats]) -> Floats:
         """(n,) its diagonal, which is only roughly right with a blur."""
         pairs = zip(self.parts, weights, strict=True)
-        diagonal = sum(rows.matrix.power(2).T @ weight for rows, weight in pairs)
+        diagonal = np.sum([rows.matrix.power(2).T @ weight for rows, weight in pairs], axis=0)
         return diagonal if self.blur is None else 2 * self.blur.power(2).T @ diagonal
 
     def folded(self) -> Rows:

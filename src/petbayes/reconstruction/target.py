@@ -11,6 +11,8 @@ parameters with it, and the funnel between them is gone. A position u maps to θ
   voxel's scale. Restricting these to θ ≥ 0 instead would push cold tissue up.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -48,8 +50,10 @@ class PosteriorTarget:
         self._spread = csr_arrays(prior.spread)
         self._betas = zero_rows(len(prior.betas) + 1)
         self._betas[:-1] = prior.betas[:, None]
-        self._work = tuple(zero_rows(prior.size) for _ in range(5))
-        self.theta, self._residual, self._scale, self._slope, self._extra = self._work
+        self.theta, self._residual, self._scale, self._slope, self._extra = (
+            zero_rows(prior.size) for _ in range(5)
+        )
+        self._work = self.theta, self._residual, self._scale, self._slope, self._extra
         self._energies, self._forces = zero_rows(prior.size), zero_rows(prior.size)
 
         weights = likelihood.weights(prior.start)
@@ -71,13 +75,16 @@ class PosteriorTarget:
         pull = self.likelihood.gradient(self.theta)
         result = np.empty((size + len(self._betas), LANES), np.float32)
         result[size:] = 0
-        layout = self._group, self.stiffness, self.centre, self._betas, self.bounded, prior.coarse
-        parts = self._energies, self._forces, np.float32(prior.ridge)
-        _pull_back(*self._spread, *layout, *self._work, *parts, pull, result)
+        parts: tuple[Floats, Floats, Any] = self._energies, self._forces, np.float32(prior.ridge)
+        _pull_back(*self._layout(), prior.coarse, *self._work, *parts, pull, result)
         if self.free:
             result[size:-1] += self._hyper_offset(position) / prior.hyper_sd
             result[size:-1] -= self._ranks[:, None] / 2
         return result[: size + self.free]
+
+    def _layout(self) -> tuple[Ints, Ints, Floats, Ints, Floats, Floats, Floats, int]:
+        """The first arguments of both kernels."""
+        return *self._spread, self._group, self.stiffness, self.centre, self._betas, self.bounded
 
     def point(self, position: Floats) -> Point:
         """E and its gradient."""
@@ -94,8 +101,7 @@ class PosteriorTarget:
     def place(self, position: Floats) -> Floats:
         """(n, 16) θ at `position`."""
         self._betas[: self.free] = np.exp(position[self.prior.size :])
-        layout = self._group, self.stiffness, self.centre, self._betas, self.bounded
-        _place(*self._spread, *layout, self._curvature, position, *self._work)
+        _place(*self._layout(), self._curvature, position, *self._work)
         return self.theta
 
     def log_betas(self, position: Floats) -> Floats:
@@ -216,7 +222,7 @@ class PosteriorTarget:
 
 
 @borrowing
-def _softplus(z: Floats) -> tuple[Floats, Floats]:
+def _softplus(z: Any) -> tuple[Any, Any]:
     """ln(1 + eᶻ) and its slope, to 1e-5, from series: LLVM has no exponential of a vector."""
     y = max(0 - abs(z), -60) / 64
     t = 1 + y * (

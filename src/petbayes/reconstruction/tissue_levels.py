@@ -150,7 +150,7 @@ def _amount_wanted(tissues: Tissues, change: Floats, pilot: Pilot) -> tuple[floa
     """How much of a (voxels,) change of the image the counts ask for, and its standard error."""
     change = change * pilot.model.support.ravel()
     response = pilot.hessian(change.reshape(*pilot.image.shape, 1).astype(np.float32)).ravel()
-    information = max(change @ response, np.finfo(np.float32).tiny)
+    information = max(float(change @ response), float(np.finfo(np.float32).tiny))
     score = change @ pilot.pull.ravel() - response @ (tissues.fractions @ tissues.levels)
     return float(score / information), float(information**-0.5)
 

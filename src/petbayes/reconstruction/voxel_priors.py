@@ -54,7 +54,7 @@ def voxel_prior(
     if merge_air:
         body = grown(pilot.image > _AIR * pilot.mean_activity(), grid, _AIR_MARGIN_MM)
         mask = support & ndimage.binary_fill_holes(body, axes=(0, 1))
-    levels, voxels = int((mask != support).any()), np.count_nonzero(mask)
+    levels, voxels = int((mask != support).any()), int(np.count_nonzero(mask))
     source = np.where(support, 0, -1).astype(np.int32)
     source[mask] = levels + np.arange(voxels)
     prior = VoxelPrior(
