@@ -84,13 +84,14 @@ def test_a_script_needs_no_main_guard(tmp_path):
 @pytest.mark.parametrize("stop", ["interrupt", "kill"])
 def test_processes_end_quietly_with_their_parent(stop):
     script = (
-        "import time\n"
+        "import signal, time\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job ignores it
         "from petbayes.workflows.cluster import map_tasks\n"
         "def nap(seconds):\n"
         "    print(flush=True)\n"
         "    time.sleep(seconds)\n"
         "try:\n"
-        "    list(map_tasks(nap, [600] * 9, processes=2))\n"
+        "    list(map_tasks(nap, [90] * 9, processes=2))\n"
         "except KeyboardInterrupt:\n"
         "    pass\n"
     )

@@ -62,7 +62,7 @@ def _sample(model: CountModel) -> CountModel:
 def _dispersion(model: CountModel, image: Floats) -> float:
     """The variance over the mean, from neighbouring views, where a model's errors mostly cancel.
 
-    At very high counts even the rest would show, so an excess within 3% of the mean is excused.
+    At very high counts even the rest would show, so an excess within 1.5% of the mean is excused.
     """
     means = model.mean(image)
     residuals = np.diff(model.terms()[0] - means, axis=0)
@@ -72,5 +72,5 @@ def _dispersion(model: CountModel, image: Floats) -> float:
         return 1.0
     squares, variances = residuals[used] ** 2 / 0.455, variances[used]  # χ²₁'s median
     plain = np.median(squares / variances)
-    excused = np.median(squares / (variances + (0.03 * variances) ** 2 / 2))
+    excused = np.median(squares / (variances + (0.015 * variances) ** 2 / 2))
     return float(plain if excused > _DISPERSION_RANGE[1] else min(plain, 1))

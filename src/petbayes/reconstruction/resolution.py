@@ -21,10 +21,10 @@ from petbayes.reconstruction.tissue_fit import TissueFit, curve, fit_counts
 _ROUNDS = 3
 _MOST_FWHM_MM = 12.0
 _FACTOR_RANGE = 0.5, 1.5
-# In squared voxels: δ where the counts are as sharp as their bins allow, and its spread.
-_USUAL, _LEEWAY = -0.08, 0.06
+# In squared voxels: δ where the counts are as sharp as their bins allow, its spread and its limit.
+_USUAL, _LEEWAY, _SHARPEST = -0.08, 0.06, -0.09
 # Least squares weighs the finest detail most, where voxels alias. In simulations, the δ that leaves
-# the tissues' means unbiased is this many times the fitted one, to within this share.
+# the tissues' means unbiased is up to this many times the fitted one, to within this share.
 _UNDERSTATED, _OWN_ERROR = 1.6, 0.25
 
 
@@ -65,7 +65,9 @@ def _sharpened(fit: TissueFit, measured: float, sd: float, response: Floats) -> 
     model, size = fit.pilot.model, fit.grid.voxel_size[0]
     usual, leeway = _USUAL * size**2, _LEEWAY * size**2
     trust = leeway**2 / (leeway**2 + (_UNDERSTATED * sd) ** 2)
-    excess = float(np.clip(usual + trust * (_UNDERSTATED * measured - usual), 2 * usual, 0))
+    excess = float(
+        np.clip(usual + trust * (_UNDERSTATED * measured - usual), _SHARPEST * size**2, 0)
+    )
     error = np.hypot(leeway * np.sqrt(1 - trust), _OWN_ERROR * excess)
 
     image = np.maximum(fit.image, 0)

@@ -123,12 +123,22 @@ def _on_cluster(
         # scattered data, the function outlives the workers that hold it.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
             shared = client.submit(pickle.loads, pickle.dumps(partial(_call, function)), pure=False)
-        futures = deque(
-            client.submit(operator.call, shared, pickle.dumps(item), pure=False) for item in items
-        )
+
+        def submit(item: T) -> Any:
+            return client.submit(operator.call, shared, pickle.dumps(item), pure=False)
+
+        def next_result(item: T) -> R:
+            try:
+                return futures.popleft().result()  # once dropped, it frees the worker's memory
+            except KilledWorker:  # Dask blames every task of a worker that dies, so try it alone
+                for other in futures:
+                    other.exception()  # waits for it
+                return submit(item).result()
+
+        futures = deque(map(submit, items))
         for item in items:
             try:
-                yield futures.popleft().result()  # once dropped, it frees the worker's memory
+                yield next_result(item)
             except KilledWorker:
                 if if_lost is None:
                     raise
