@@ -2,6 +2,8 @@
 
 import argparse
 
+import numpy as np
+
 
 def run_parts(parts, first_seed, scans=5):
     """`parts` maps each name to a function of the seeds, which prints a table."""
@@ -23,7 +25,9 @@ def print_head(*titles):
 
 def print_row(*cells):
     """Fractions get two decimals."""
-    texts = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    texts = (
+        f"{cell:.2f}" if isinstance(cell, float | np.floating) else str(cell) for cell in cells
+    )
     print("| " + " | ".join(texts) + " |", flush=True)
 
 

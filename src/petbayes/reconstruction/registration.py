@@ -112,7 +112,7 @@ def register(fractions_at: FractionsAt, pilot: Pilot) -> tuple[Motion, TissueFit
     for blur in _FAR_BLURS_MM:
         motion = problem.settle(partial(problem.far_step, blur), motion, blur / 20, 15)
     near_step = partial(problem.near_step, problem.sharp_change(motion))
-    motion = problem.settle(near_step, motion, 0.08, 5)
+    motion = problem.settle(near_step, motion, 0.03, 5)
     if motion.displacement(head) > _LEAST_MM:
         moved = TissueFit.of(problem.fractions(motion), pilot)
         if moved.gain > unmoved.gain + _LEAST_GAIN:

@@ -52,8 +52,9 @@ def lattice(source: Image, grid: Grid, transform: Floats | None = None) -> Latti
     if grid.shape[2] == 1 and source.grid.shape[2] == 1:
         to_source[2] = 0  # two slices that overlap are the same slice, whatever their thickness
 
-    # Two points per source voxel are exact for the usual offsets of 0 and ½. Slices afford more.
-    density = 4 if grid.shape[2] == 1 else 2
+    # Two points per source voxel are exact for the usual offsets of 0 and ½. A slice affords more,
+    # which registration needs: it cannot resolve a step finer than the points.
+    density = 8 if grid.shape[2] == 1 else 2
     ratios = np.linalg.norm(to_source[:, :3], axis=0)
     counts = np.clip(density * np.ceil(ratios - 1e-6), 1, _MOST_POINTS_PER_AXIS).astype(int)
     whole = np.maximum(ratios.round(), 1)
