@@ -22,6 +22,7 @@ from petbayes.reconstruction.priors import make_prior
 from petbayes.simulation.phantom import CORTEX, WHITE
 
 ROOT = Path(__file__).parents[2]
+MOST_DRAWS = 256
 PAPER = {
     "ML": 13.4,
     "MAP, quadratic": 11.28,
@@ -48,7 +49,9 @@ def reconstructions(scan):
     yield "ML", ml(model).image
     for name in ("quadratic", "membrane-paper", "fields"):
         prior = make_prior(name, model, fractions=scan.fractions, rng=rng)
-        posterior = sample_posterior(model, prior, rng=rng)
+        posterior = sample_posterior(model, prior, rng=rng, most_draws=MOST_DRAWS)
+        if not posterior.converged:
+            print(f"mcmc under {name} has not converged in {MOST_DRAWS} draws a chain.")
         if name != "fields":
             chosen = prior.with_betas(posterior.beta_draws.mean(axis=(0, 1)))
             flat = chosen.parameters(model.uniform_image())
@@ -56,7 +59,9 @@ def reconstructions(scan):
         if name != "quadratic":
             yield f"mcmc, {name}", posterior.mean
         if name == "membrane-paper":
-            single = sample_posterior(model, prior, rng=rng, method="mh-paper", most_draws=256)
+            single = sample_posterior(
+                model, prior, rng=rng, method="mh-paper", most_draws=MOST_DRAWS
+            )
             yield f"mh-paper, {name}", single.mean
 
 
