@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, fields
 
-from petbayes.core.errors import InputError
+from petbayes.core.errors import InputError, check_range
 
 _RANGES = {
     "delay": (-600, 600),
@@ -77,10 +77,7 @@ class Options:
     def check(self) -> None:
         """Refuse values that no scan could need."""
         for name, (low, high) in _RANGES.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
-                raise InputError(
-                    f"{value:g} is out of range.", f"Give {low:g} to {high:g}.", flag(name)
-                )
+            check_range(flag(name), getattr(self, name), low, high)
         if self.slowest_rate and self.fastest_rate and self.slowest_rate >= self.fastest_rate:
             raise InputError(
                 "It is not below --fastest-rate.", "Give both per minute.", "--slowest-rate"

@@ -1,6 +1,7 @@
 """What every job does around its computation: threads, the record, and the output folder."""
 
 import hashlib
+import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,7 +9,9 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from petbayes.core.errors import blame
@@ -94,3 +97,15 @@ def running(
             yield Job(record, folder, overwrite, report, hasher)
     finally:
         hasher.shutdown(wait=False, cancel_futures=True)
+
+
+def as_list(given: Any) -> list[Any]:
+    """An argument that may be nothing, one thing or several. A list of fractions is one curve."""
+    if not isinstance(given, list | tuple):
+        return [] if given is None else [given]
+    return [np.array(given)] if any(isinstance(item, float) for item in given) else list(given)
+
+
+def record_files(job: Job, role: str, *sources: Any) -> None:
+    """Record those of `sources` that are files."""
+    job.uses(role, *(Path(each) for each in sources if isinstance(each, str | os.PathLike)))

@@ -15,8 +15,8 @@ from petbayes.workflows.dynamic.frames import Reconstructed
 from petbayes.workflows.dynamic.kinetics import Layout, fit_series, reference_source
 from petbayes.workflows.dynamic.scan import exposures_of, in_unit_of, read_scan
 from petbayes.workflows.fit.fitting import Fitting
-from petbayes.workflows.fit.inputs import as_list, plasma_input
-from petbayes.workflows.job import running
+from petbayes.workflows.fit.inputs import plasma_input
+from petbayes.workflows.job import as_list, running
 from petbayes.workflows.recon.anatomy import Anatomy, fit_anatomy, read_anatomy
 from petbayes.workflows.recon.counts import (
     Scanning,

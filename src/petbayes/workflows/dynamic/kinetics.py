@@ -22,8 +22,9 @@ from petbayes.kinetics.result import Fit, Status
 from petbayes.reconstruction.evidence import Pilot
 from petbayes.spatial.coarse import body
 from petbayes.workflows.fit.fitting import Fitting
-from petbayes.workflows.fit.inputs import named_regions, record_files, reference_curve
+from petbayes.workflows.fit.inputs import named_regions, reference_curve
 from petbayes.workflows.fit.tables import columns, curve_tables, input_tables, kinpar_table
+from petbayes.workflows.job import record_files
 from petbayes.workflows.recon.anatomy import Anatomy, Given, findings_table, probes
 from petbayes.workflows.recon.regions import GivenRegions, Regions, place_regions
 

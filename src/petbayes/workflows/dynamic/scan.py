@@ -11,8 +11,7 @@ from petbayes.io.blood import read_blood
 from petbayes.io.sidecar import Acquisition, SidecarSource, read_acquisition
 from petbayes.io.text import as_path, source_name
 from petbayes.reconstruction.likelihood import CountModel, count_model
-from petbayes.workflows.fit.inputs import as_list
-from petbayes.workflows.job import Job
+from petbayes.workflows.job import Job, as_list
 from petbayes.workflows.recon.counts import (
     Scanning,
     geometry_of,

@@ -13,8 +13,8 @@ from petbayes.io.text import source_name
 from petbayes.kinetics.methods import PLASMA, REFERENCE, find_method
 from petbayes.kinetics.options import Options
 from petbayes.workflows.fit.fitting import Fitting, Source
-from petbayes.workflows.fit.inputs import as_list, open_scan, plasma_input, table_reference
-from petbayes.workflows.job import running
+from petbayes.workflows.fit.inputs import open_scan, plasma_input, table_reference
+from petbayes.workflows.job import as_list, running
 from petbayes.workflows.result import PathLike, Result
 
 

@@ -18,9 +18,8 @@ from petbayes.kinetics.methods import METHODS
 from petbayes.kinetics.options import Options
 from petbayes.kinetics.result import UNITS, Fit, Status
 from petbayes.kinetics.scan import MOST_REGIONS, ScanModel, choose_model
-from petbayes.workflows.fit.inputs import record_files
 from petbayes.workflows.fit.tables import curve_tables, input_tables, kinpar_table
-from petbayes.workflows.job import Job
+from petbayes.workflows.job import Job, record_files
 
 Source = PlasmaInput | ReferenceInput
 

@@ -21,9 +21,9 @@ from petbayes.spatial.motion import displacements
 from petbayes.spatial.placement import share_in_air
 from petbayes.spatial.resample import resample
 from petbayes.workflows.fit.fitting import Fitting, Source
-from petbayes.workflows.fit.inputs import named_regions, record_files, reference_curve
+from petbayes.workflows.fit.inputs import named_regions, reference_curve
 from petbayes.workflows.fit.maps import fit_voxels, place_maps
-from petbayes.workflows.job import Job
+from petbayes.workflows.job import Job, record_files
 
 if TYPE_CHECKING:
     from petbayes.workflows.fit.anatomy import Regions

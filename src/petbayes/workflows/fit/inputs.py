@@ -4,7 +4,6 @@ import difflib
 import os
 from collections.abc import Mapping
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,19 +23,7 @@ from petbayes.io.sidecar import (
     require_frames,
     to_acquisition,
 )
-from petbayes.workflows.job import Job
-
-
-def as_list(given: Any) -> list[Any]:
-    """An argument that may be nothing, one thing or several. A list of fractions is one curve."""
-    if not isinstance(given, list | tuple):
-        return [] if given is None else [given]
-    return [np.array(given)] if any(isinstance(item, float) for item in given) else list(given)
-
-
-def record_files(job: Job, role: str, *sources: Any) -> None:
-    """Record those of `sources` that are files."""
-    job.uses(role, *(Path(each) for each in sources if isinstance(each, str | os.PathLike)))
+from petbayes.workflows.job import Job, record_files
 
 
 def open_scan(

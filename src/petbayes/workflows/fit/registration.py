@@ -15,8 +15,7 @@ from petbayes.io.scans import ImageScan
 from petbayes.io.text import source_name
 from petbayes.io.transforms import read_transform
 from petbayes.spatial.fractions import tissue_fractions
-from petbayes.workflows.fit.inputs import record_files
-from petbayes.workflows.job import Job
+from petbayes.workflows.job import Job, record_files
 
 
 def pet_to_anatomy(job: Job, source: Any, scan: ImageScan, anatomy: Any) -> Floats:

@@ -15,8 +15,7 @@ from petbayes.reconstruction.posterior import Posterior
 from petbayes.reconstruction.priors import PRIORS
 from petbayes.reconstruction.resolution import rescaled
 from petbayes.reconstruction.tissue_priors import TissuePrior
-from petbayes.workflows.fit.inputs import as_list
-from petbayes.workflows.job import Job, running
+from petbayes.workflows.job import Job, as_list, running
 from petbayes.workflows.recon import outputs, solving
 from petbayes.workflows.recon.anatomy import Anatomy, fit_anatomy, read_anatomy
 from petbayes.workflows.recon.counts import (

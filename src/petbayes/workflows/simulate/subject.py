@@ -21,8 +21,7 @@ from petbayes.simulation.phantom import TISSUE_NAMES, brain_labels
 from petbayes.simulation.tracers import Constants, Tracer, constant_maps
 from petbayes.spatial.fractions import Fractions, tissue_fractions
 from petbayes.spatial.resample import resample_labels
-from petbayes.workflows.fit.inputs import record_files
-from petbayes.workflows.job import Job
+from petbayes.workflows.job import Job, record_files
 from petbayes.workflows.simulate.options import Options
 
 
