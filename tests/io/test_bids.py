@@ -190,3 +190,17 @@ def test_participants_and_sessions_are_read_as_people_save_them(tmp_path, text):
         {"genotype": "M", "age": "31"},
         {},
     ]
+
+
+def test_facts_keep_their_levels_and_their_numbers(tmp_path):
+    (tmp_path / "participants.tsv").write_text(
+        "participant_id\tdrug\tamyloid\tdose\tsite\n"
+        "sub-1\tnone\t-\t1,120.5\t01\nsub-2\tＡ\t+\t1,300\t-\nsub-3\t-\tn/a\tnone\t2\n"
+        "sub-4\tn/a\t+\t99.5\t2\n",
+        encoding="utf-8",
+    )
+    assert read_facts(tmp_path, [(subject, None) for subject in "123"]) == [
+        {"drug": "none", "amyloid": "-", "dose": "1120.5", "site": "01"},
+        {"drug": "A", "amyloid": "+", "dose": "1300"},
+        {"site": "2"},
+    ]

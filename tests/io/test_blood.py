@@ -7,8 +7,8 @@ import pytest
 from petbayes.blood.model import fit_blood
 from petbayes.core.errors import InputError
 from petbayes.io.blood import read_blood, write_blood
-from petbayes.io.results import write_json, write_table
 from petbayes.io.sidecar import read_acquisition
+from petbayes.io.writing import write_json, write_table
 
 KEYS = {"FrameTimesStart": [0, 600], "FrameDuration": [600, 3000], "TracerRadionuclide": "C11"}
 SCAN = read_acquisition(KEYS)
@@ -215,3 +215,10 @@ def test_the_blood_of_the_bids_examples(data, example):
     plasma = np.interp(around, fit.input.time, fit.curves["plasma"]).mean(axis=1)
     scale = 1 if example == "pet003" else 1e3
     np.testing.assert_allclose(plasma, scale * manual.plasma_radioactivity, rtol=0.1)
+
+
+@pytest.mark.parametrize(("column", "title"), [(P, "plasma kBq/mL"), (B, "art. blood [Bq/mL]")])
+def test_an_activity_whose_name_is_not_understood_is_not_dropped(column, title):
+    with pytest.raises(InputError, match="not clear what"):
+        read_blood(CLEAN.rename(columns={column: title}), SCAN)
+    assert len(read_blood(CLEAN.assign(**{title: 1.0}), SCAN).series) == 3

@@ -162,3 +162,29 @@ def test_petprep_takes_its_nuclide_from_the_raw_dataset(data):
     expected = pd.read_csv(path, sep="\t").iloc[:, 2:]
     assert scan.curves.names == tuple(expected)
     np.testing.assert_allclose(scan.curves.values, expected.T)
+
+
+@pytest.mark.parametrize("ending", ["\r", "\r\n"])
+def test_a_dft_keeps_its_isotope_with_any_line_ends(tmp_path, ending):
+    (tmp_path / "a.dft").write_bytes(FORMATS["turku.dft"].replace("\n", ending).encode())
+    scan = read_curves(tmp_path / "a.dft", need_unit=True)
+    assert_are_the_curves(scan)
+    assert scan.acquisition.nuclide == "C11"
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_keeps_to_the_limit_of_cells(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("petbayes.io.rows.MAX_CELLS", 15)
+    with pytest.raises(InputError, match="more than 15 cells"):
+        read_curves(written(tmp_path, name, FORMATS[name]), need_unit=True)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("SUV", "kBq/mL"), ("kBq/mL", "SUV")])
+def test_a_reference_in_another_kind_of_unit_is_refused(ours, theirs):
+    def table(unit):
+        return pd.DataFrame({"frame_start": [0, 9], "frame_end": [9, 20], f"a [{unit}]": [1, 2]})
+
+    scan = read_curves(table(ours), need_unit=False)
+    assert (read_reference(table(ours), scan.acquisition) == scan.curves.values).all()
+    with pytest.raises(InputError, match=f"in {theirs}, and the scan in {ours}"):
+        read_reference(table(theirs), scan.acquisition)

@@ -139,3 +139,13 @@ def test_faults_are_named(tmp_path, truth, monkeypatch):
     monkeypatch.setitem(sys.modules, "dcm2niix", None)
     with pytest.raises(InputError, match=r"petbayes\[dicom\]"):
         read_scan(tmp_path / "two", need_unit=True)
+
+
+def test_a_deflated_file_is_never_unpacked(tmp_path, truth, monkeypatch):
+    [path] = write_series(tmp_path / "series", truth[:, :, :1, :1]).iterdir()
+    file = pydicom.dcmread(path)
+    file.file_meta.TransferSyntaxUID = pydicom.uid.DeflatedExplicitVRLittleEndian
+    file.save_as(path)
+    monkeypatch.delattr("zlib.decompress")
+    with pytest.raises(InputError, match="found no DICOM image"):
+        read_scan(path, need_unit=True)

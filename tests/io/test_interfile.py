@@ -187,7 +187,7 @@ def test_a_header_that_claims_a_huge_array_is_refused_at_once(header, tmp_path):
     edit(header, number_of_time_frames=10_000)
     start = time.process_time()
     for read, path in ((read_image, image), (read_sinogram, header)):
-        with pytest.raises(InputError, match="describes"):
+        with pytest.raises(InputError, match=r"claims|describes"):
             read(path)
     assert time.process_time() - start < 1
 

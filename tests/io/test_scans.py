@@ -14,8 +14,8 @@ from isal import igzip
 from petbayes.core.errors import InputError
 from petbayes.core.frames import Frames
 from petbayes.core.image import Grid, Image
-from petbayes.io.images import read_image
-from petbayes.io.nifti import read_nifti, write_nifti
+from petbayes.io.images import open_image, read_image
+from petbayes.io.nifti import write_nifti
 from petbayes.io.scans import read_scan
 from petbayes.io.sidecar import sidecar_keys, write_sidecar
 
@@ -101,7 +101,7 @@ def test_metres_become_millimetres(tmp_path):
     image = nibabel.Nifti1Image(VALUES, np.diag([0.002, 0.002, 0.003, 1]))
     image.header.set_xyzt_units("meter")
     nibabel.save(image, tmp_path / "a.nii")
-    np.testing.assert_allclose(read_nifti(tmp_path / "a.nii").grid.voxel_size, [2, 2, 3], rtol=1e-6)
+    np.testing.assert_allclose(open_image(tmp_path / "a.nii").grid.voxel_size, [2, 2, 3], rtol=1e-6)
 
 
 WHOLE = nibabel.Nifti1Image(VALUES, AFFINE).to_bytes()

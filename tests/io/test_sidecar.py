@@ -139,3 +139,10 @@ def test_the_bids_examples_are_read_or_refused_for_their_fault(data, example, ou
             read_acquisition(files[0])
     else:
         assert [len(read_acquisition(file).frames) for file in files] == outcome
+
+
+@pytest.mark.parametrize(("count", "message"), [(10_001, "at most 10000"), (2**21, "4 MB")])
+def test_a_sidecar_past_the_limits(tmp_path, count, message):
+    (tmp_path / "a.json").write_text(json.dumps({"FrameDuration": [1] * count}))
+    with pytest.raises(InputError, match=message):
+        read_acquisition(tmp_path / "a.json")

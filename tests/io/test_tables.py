@@ -25,6 +25,8 @@ FORMS = {
     "trailing tabs": CLEAN.replace("\n", "\t\t\n"),
     "capitals and units": CLEAN.replace("time", "TIME [s]"),
     "row of units": CLEAN.replace("\n0", "\ns\tkBq/mL\n0"),
+    "row of units with dashes": CLEAN.replace("\n0", "\nsec\t-\n0"),
+    "full-width brackets": CLEAN.replace("time", "time （s）"),
     "decomposed accent": CLEAN.replace("é", "e\u0301"),
 }
 
@@ -69,6 +71,12 @@ def test_rows_that_only_look_like_units_or_comments_are_data(tmp_path):
     assert read_table(tmp_path / "t.tsv", ["id"]).require("genotype").cells == ["H", "s"]
 
 
+@pytest.mark.parametrize("group", ["MS", "HR"])
+def test_a_group_named_like_a_unit_is_data(tmp_path, group):
+    (tmp_path / "t.tsv").write_text(f"id\tgroup\nsub-a\t{group}\nsub-b\tHC\n")
+    assert read_table(tmp_path / "t.tsv", ["id"]).require("group").cells == [group, "HC"]
+
+
 def test_one_stray_comma_does_not_make_thousands_of_a_column(tmp_path):
     (tmp_path / "t.tsv").write_text("time\tx\n1\t12.345\n2\t13,5\n3\t14.125\n")
     table = read_table(tmp_path / "t.tsv", ["time"])
@@ -91,6 +99,7 @@ def test_one_stray_comma_does_not_make_thousands_of_a_column(tmp_path):
         pytest.param(b"x" + b"\n" * 500_001, "500,000 lines", id="lines"),
         pytest.param(b"x\t" * 50_001, "50,000 cells", id="columns"),
         pytest.param(b'time\tx\n"' + b"1\t2\n" * 50_000, "left open", id="quote"),
+        (b"\x1f\x8b\x08", "gunzip"),
         (b"PK\x03\x04broken", "workbook is damaged"),
         (b"\xd0\xcf\x11\xe0", "old Excel"),
     ],
@@ -107,10 +116,17 @@ def test_faults_are_named(tmp_path, content, message):
 
 def test_oversized_files_are_refused(tmp_path):
     with (tmp_path / "t.tsv").open("wb") as file:
-        file.truncate(text.MAX_TEXT_BYTES + 1)
+        file.truncate(text.MAX_TABLE_BYTES + 1)
     with pytest.raises(InputError, match="larger than 64 MB"):
         read_table(tmp_path / "t.tsv", ["time"])
     with zipfile.ZipFile(tmp_path / "t.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
         book.write(tmp_path / "t.tsv", "xl/sharedStrings.xml")
     with pytest.raises(InputError, match="unpacks to more"):
+        read_table(tmp_path / "t.xlsx", ["time"])
+
+
+def test_a_small_workbook_that_unpacks_to_millions_of_cells_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.xlsx", "w", zipfile.ZIP_DEFLATED) as book:
+        book.writestr("xl/worksheets/sheet1.xml", b"<c/>" * 2_000_000)
+    with pytest.raises(InputError, match="unpacks to more than 1 MB"):
         read_table(tmp_path / "t.xlsx", ["time"])

@@ -183,6 +183,7 @@ def cohort():
         "scans": {
             "scan": [*names, "sub-04_<i>"],
             "status": ["fitted"] * 6 + ["failed"],
+            "compared": [True] * len(names) + [False],
             "outlier": [name == "sub-03_ses-1" for name in [*names, ""]],
             "message": ["", "The blood ends early.", "", "", "", "", "The unit is not known."],
             "report": [*(f"{name} #1/report.html" for name in names), ""],

@@ -17,6 +17,7 @@ from filelock import FileLock
 import petbayes
 from petbayes.core.errors import InputError
 from petbayes.io.folder import files_in
+from petbayes.report.page import render
 from tests.workflows.studies import REGIONS, Study, labels, true_vt
 
 QUICK = {"report": False, "threads": 1}
@@ -324,9 +325,10 @@ def test_a_group_result_with_other_numbers_is_kept(cohort):
     earlier = cohort.out / "derivatives" / "earlier"
     for _ in range(2):
         group(cohort)
-    assert not earlier.exists()
+    assert not list(earlier.glob("*"))
     fewer = group(cohort, exclude="sub-1_ses-blocked", participant_label=["1", "2"])
     assert list(fewer.to_dataframe("occupancy")["subject"]) == ["2"]
+    assert render(fewer).count("fitted, excluded") == 1
     assert len(petbayes.load(earlier / "group.1").to_dataframe("occupancy")) == 8
 
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from petbayes.core.errors import InputError
-from petbayes.io.results import write_json
+from petbayes.io.writing import write_json
 from petbayes.workflows import cluster as module
 from petbayes.workflows.cluster import map_tasks
 from tests.workflows.loopback import die_always, die_once, where

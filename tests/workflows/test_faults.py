@@ -48,7 +48,7 @@ def jobs(tmp_path_factory):
         "project": ["project", scan / "activity.nii.gz", "--like", scan / "prompts.hs"],
         "histogram": ["histogram", write_scan(folder, steady_scan())],
         "dynamic": ["dynamic", series / "prompts.hs", "--blood", series / "blood.tsv", *quick],
-        "demo": ["demo"],
+        "demo": ["demo", "--scanner", "small"],
     }
 
     def arguments(job, out):
@@ -125,13 +125,16 @@ def test_a_killed_run_leaves_the_earlier_result_and_blocks_no_later_run(job, ear
     assert files_in(out) == files
 
 
-def test_a_killed_first_run_leaves_no_folder(jobs, tmp_path):
-    with victim(jobs("fit", tmp_path / "out"), STALL_IN=str(tmp_path)) as running:
+@pytest.mark.parametrize("job", ["fit", "demo"])
+def test_a_killed_first_run_shows_nothing(job, jobs, command, tmp_path):
+    with victim(jobs(job, tmp_path / "out"), STALL_IN=str(tmp_path)) as running:
         try:
             assert "writing\n" in iter(running.stdout.readline, "")
+            assert "Another run" in command(*jobs(job, tmp_path / "out"))[1]
         finally:
             running.kill()
-    assert [path.name for path in tmp_path.iterdir()] == [".out.petbayes-work"]
+    assert not visible(tmp_path)
+    assert job == "demo" or not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("job", JOBS)
@@ -144,11 +147,29 @@ def test_a_full_disk_is_reported_and_costs_nothing(job, earlier, command):
     assert visible(out) == before
 
 
-@pytest.mark.parametrize("job", ["fit", "project", "participant"])
+@pytest.mark.parametrize("job", ["fit", "project", "participant", "demo"])
 def test_a_first_run_on_a_full_disk_leaves_nothing(job, jobs, command, tmp_path):
     with full_disk():
         assert command(*jobs(job, tmp_path / "out"))[0] == 1
     assert not visible(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "fit scan/tacs.tsv --blood scan/blood.tsv --out scan",
+        "compare scan scan/VT.nii.gz --out scan",
+        "fit curves.tsv --sidecar scan/tacs.json --reference cortex --out .",
+    ],
+)
+def test_overwriting_never_costs_a_job_its_own_input(words, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    petbayes.simulate(image=True, scanner="small", out="scan", report=False)
+    shutil.copy("scan/tacs.tsv", "curves.tsv")
+    before = visible(tmp_path)
+    status, printed = command(*words.split(), "--overwrite", "--no-report")
+    assert (status, "It is an input" in printed) == (2, True)
+    assert visible(tmp_path) == before
 
 
 def test_a_read_only_folder_is_refused(earlier, jobs, tmp_path):

@@ -52,6 +52,7 @@ def test_events_go_to_their_frames_and_bins(tmp_path, monkeypatch, words_per_rea
     monkeypatch.setattr(listmode, "_WORDS_PER_READ", words_per_read)
     write_scan(tmp_path, steady_scan())
     sidecar = {
+        "TracerName": "FDG",
         "ScanStart": 60,
         "FrameTimesStart": [60, 60.03, 60.07],
         "FrameDuration": [0.02, 0.04, 1],
@@ -68,7 +69,7 @@ def test_events_go_to_their_frames_and_bins(tmp_path, monkeypatch, words_per_rea
     written = json.loads((out / "prompts.json").read_text())
     assert written["FrameTimesStart"] == pytest.approx(sidecar["FrameTimesStart"])
     assert written["FrameDuration"] == pytest.approx([0.02, 0.04, 0.03])
-    assert written["TracerRadionuclide"] == "C-11"
+    assert (written["TracerName"], written["TracerRadionuclide"]) == ("FDG", "C-11")
 
 
 def test_span_and_mashing_sum_the_bins_as_the_norm_counts_them(tmp_path):

@@ -6,13 +6,12 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
-from petbayes.cli.common import DEFAULTS, Common
+from petbayes.cli.common import DEFAULTS, FLAG, SEVERAL, Common
 from petbayes.cli.fit import KINETIC, Kinetic
 from petbayes.cli.terminal import Screen, print_error, print_summary
 
-_SEVERAL = Parameter(consume_multiple=True, negative="")
-Names = Annotated[list[str] | None, _SEVERAL]
-Pair = Annotated[tuple[str, str] | None, Parameter(negative="")]
+Names = Annotated[list[str] | None, SEVERAL]
+Pair = Annotated[tuple[str, str] | None, FLAG]
 
 
 @Parameter(name="*", group=Group("Group level", sort_key=20))
@@ -61,8 +60,8 @@ def bids(
     *,
     participant_label: Annotated[Names, Parameter(alias="--participant_label")] = None,
     select: Names = None,
-    derivatives: Annotated[list[Path] | None, _SEVERAL] = None,
-    images: Annotated[bool, Parameter(negative="")] = False,
+    derivatives: Annotated[list[Path] | None, SEVERAL] = None,
+    images: Annotated[bool, FLAG] = False,
     maps: bool = True,
     reference: Names = None,
     mask: Path | None = None,

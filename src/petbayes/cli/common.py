@@ -5,6 +5,9 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
+FLAG = Parameter(negative="")
+SEVERAL = Parameter(consume_multiple=True, negative="")
+
 
 @Parameter(name="*", group=Group("Common options", sort_key=100))
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Common:
     """
 
     threads: int | None = None
-    overwrite: Annotated[bool, Parameter(negative="")] = False
+    overwrite: Annotated[bool, FLAG] = False
     report: bool = True
 
 

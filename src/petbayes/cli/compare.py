@@ -1,5 +1,6 @@
 """`petbayes compare`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -34,5 +35,5 @@ def compare(
     """
     from petbayes.workflows.compare import compare
 
-    result = compare(*results, parameter=parameter, mask=mask, out=out, **vars(common))
+    result = compare(*results, parameter=parameter, mask=mask, out=out, **asdict(common))
     print_summary(result, out)

@@ -1,5 +1,6 @@
 """`petbayes histogram`."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 from petbayes.cli.common import DEFAULTS, Common
@@ -49,8 +50,6 @@ def histogram(
         span=span,
         max_ring_difference=max_ring_difference,
         mashing=mashing,
-        overwrite=common.overwrite,
-        report=common.report,
-        threads=common.threads,
+        **asdict(common),
     )
     print_summary(result, out)

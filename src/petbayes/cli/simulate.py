@@ -4,12 +4,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
-
-from petbayes.cli.common import DEFAULTS, Common
+from petbayes.cli.common import DEFAULTS, FLAG, Common
 from petbayes.cli.terminal import print_summary
-
-_FLAG = Parameter(negative="")
 
 
 def simulate(
@@ -20,12 +16,12 @@ def simulate(
     kinetics: Path | None = None,
     variation: float = 0.15,
     frames: str | None = None,
-    static: Annotated[bool, _FLAG] = False,
+    static: Annotated[bool, FLAG] = False,
     scanner: str = "slice",
     psf: float | None = None,
     counts: float | None = None,
     background: float = 0.2,
-    image: Annotated[bool, _FLAG] = False,
+    image: Annotated[bool, FLAG] = False,
     noise: float | None = None,
     seed: int = 0,
     common: Common = DEFAULTS,

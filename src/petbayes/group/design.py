@@ -141,7 +141,8 @@ def design_matrix(people: pd.DataFrame, in_second: Floats, covariates: Sequence[
     columns = [in_second, np.ones(len(people))]
     for name in covariates:
         # BIDS writes ages above 88 as 89+.
-        numbers = pd.to_numeric(people[name].str.rstrip("+").str.replace(",", "."), errors="coerce")
+        numbers = pd.to_numeric(people[name].str.rstrip("+"), errors="coerce")
+        numbers = numbers.where(np.isfinite(numbers))
         if numbers.notna().all() and numbers.nunique() > 1:
             columns.append(((numbers - numbers.mean()) / numbers.std()).to_numpy())
         elif numbers.notna().all() or numbers.isna().all():
@@ -150,7 +151,7 @@ def design_matrix(people: pd.DataFrame, in_second: Floats, covariates: Sequence[
         else:
             raise InputError(
                 f"{name} mixes numbers with text such as {people[name][numbers.isna()].iloc[0]!r}.",
-                "Write n/a for a missing value.",
+                "Write plain numbers with a decimal point, and n/a for a missing value.",
                 "--covariates",
             )
     return np.column_stack(columns)

@@ -1,10 +1,12 @@
 """Blood files: BIDS recordings, PMOD's and Turku's curves, and finished input functions."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
 from petbayes.blood.model import blood_sidecar
@@ -12,13 +14,14 @@ from petbayes.core.arrays import Floats
 from petbayes.core.blood import ACTIVITIES, BloodSamples, Quantity, Series, Stage
 from petbayes.core.errors import InputError, blame
 from petbayes.core.inputs import PlasmaInput
-from petbayes.core.units import activity_scale, is_activity_unit, per_millilitre, time_scale
+from petbayes.core.units import activity_scale, is_activity_unit, per_millilitre
 from petbayes.io.curves import read_timed_table
 from petbayes.io.inheritance import applicable, entities_of
 from petbayes.io.metadata import Keys, Seconds, column_units, read_sidecars, validate
 from petbayes.io.sidecar import MAX_DAYS, Acquisition
 from petbayes.io.tables import Column, Table, key_of
 from petbayes.io.text import as_path, source_name
+from petbayes.io.writing import write_json, write_table
 
 BloodSource = Any
 """A path, a DataFrame, a list of them, or a `PlasmaInput`."""
@@ -101,10 +104,6 @@ def write_blood(
     **keys: Any,
 ) -> None:
     """Write a BIDS recording and its sidecar: seconds since injection, Bq/mL, NaN if unsampled."""
-    import pandas as pd
-
-    from petbayes.io.results import write_json, write_table
-
     given = zip(_BIDS_COLUMNS, (plasma, whole_blood, parent_fraction), strict=False)
     columns = {name: values for name, values in given if values is not None}
     write_table(path, pd.DataFrame({"time": time, **columns}))
@@ -190,8 +189,8 @@ def _quantities(table: Table, path: Path | None) -> dict[_Content, Column]:
                 "Keep one of them.",
             )
         found[content] = column
-    unclear = [c for c in columns if "parent" in c.key and c not in found.values()]
-    if not found or (unclear and not {"parent_fraction", "parent_plasma"} & found.keys()):
+    unclear = [c for c in columns if c not in found.values() and _may_be_needed(c, found)]
+    if unclear or not found:
         raise InputError(
             f"It is not clear what {(unclear or columns)[0].title!r} holds."
             if columns
@@ -200,6 +199,14 @@ def _quantities(table: Table, path: Path | None) -> dict[_Content, Column]:
             "plasma-to-blood.",
         )
     return found
+
+
+def _may_be_needed(column: Column, found: Collection[str]) -> bool:
+    """Whether a column that was not understood is named like a quantity that the file lacks."""
+    is_activity = is_activity_unit(column.unit) or re.search("activity|bq", column.key)
+    words = ("parent", "plasma", "blood") if is_activity else ("parent",)
+    word = next((word for word in words if word in column.key), None)
+    return word is not None and not any(word in content for content in found)
 
 
 def _content(column: Column, file_name: str) -> _Content | None:
@@ -219,12 +226,8 @@ def _content(column: Column, file_name: str) -> _Content | None:
 def _times(table: Table, injection: float, *, bids: bool) -> Floats:
     """Seconds since injection. Only BIDS's own layout may leave the unit unsaid."""
     column = table.require(*_TIME)
-    if not column.unit and not bids:
-        raise InputError(
-            f"The column {column.title!r} does not state its unit.",
-            f"Name it '{column.name} [s]' or '{column.name} [min]'.",
-        )
-    scale, time = time_scale(column.unit or "s"), table.numbers(column)
+    scale = column.seconds_per(column.unit or ("s" if bids else ""))
+    time = table.numbers(column)
     grouped = [re.fullmatch(r"[1-9]\d?\.\d{3}", cell) is not None for cell in column.cells]
     if (np.diff(time) < 0).any() and (np.diff(np.where(grouped, 1000 * time, time)) >= 0).all():
         row = grouped.index(True)

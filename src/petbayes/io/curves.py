@@ -8,18 +8,18 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError, blame
 from petbayes.core.frames import OVERLAP_TOLERANCE, Curves, Frames
-from petbayes.core.units import activity_scale, is_activity_unit, per_millilitre, time_scale
-from petbayes.io import turku
-from petbayes.io.inheritance import entities_of
+from petbayes.core.units import activity_scale, is_activity_unit
+from petbayes.io import petfit, turku
 from petbayes.io.metadata import column_units, read_sidecars
-from petbayes.io.numerals import is_missing
+from petbayes.io.rows import TableSource
 from petbayes.io.sidecar import (
     Acquisition,
     Sidecar,
@@ -31,10 +31,8 @@ from petbayes.io.sidecar import (
     to_acquisition,
 )
 from petbayes.io.tables import Column, Table, read_table
-from petbayes.io.text import PathLike, as_path, source_name
-
-if TYPE_CHECKING:
-    import pandas as pd
+from petbayes.io.text import as_path, source_name
+from petbayes.io.writing import write_table
 
 _START = ("framestart", "frametimesstart", "start", "starttime", "framestarttime")
 _END = ("frameend", "end", "endtime", "frameendtime")
@@ -43,7 +41,6 @@ _MIDDLE = ("framemid", "time", "times", "midtime", "sampletime")
 _WEIGHT = ("weight", "weights")
 _NOT_REGIONS = {*_START, *_END, *_DURATION, *_MIDDLE, *_WEIGHT, "frame", "framenumber", "index"}
 _MARKS = ("frame_start", *_START, *_MIDDLE)
-_SCAN_COLUMNS = ("sub", "ses", "task", "trc", "rec", "run")
 # Brackets after a region's name hold its unit if they look like one, and else part of the name.
 _LIKE_A_UNIT = re.compile(r"bq|ci\s*/|suv|cps|counts|%id", re.IGNORECASE)
 
@@ -67,7 +64,7 @@ class _Regions:
 
 
 def read_curves(
-    source: "PathLike | pd.DataFrame", sidecar: SidecarSource = None, *, need_unit: bool
+    source: TableSource, sidecar: SidecarSource = None, *, need_unit: bool
 ) -> TableScan:
     """Read regional curves with their sidecar."""
     path = as_path(source)
@@ -77,7 +74,7 @@ def read_curves(
         units = column_units(read_sidecars(path))
         table = table.with_units(units)
         if table.find("region") and table.find("tac"):
-            table = _widen(_one_scan(table, found), units)
+            table = petfit.widen(petfit.one_scan(table, found), units, (*_START, *_END, *_DURATION))
         regions = _regions(table)
         acquisition = to_acquisition(
             found,
@@ -93,7 +90,7 @@ def read_curves(
     return TableScan(acquisition, Curves(acquisition.frames, regions.names, values))
 
 
-def read_reference(source: "PathLike | pd.DataFrame | Floats", acquisition: Acquisition) -> Floats:
+def read_reference(source: TableSource | Floats, acquisition: Acquisition) -> Floats:
     """(frames,) a reference curve. What its file does not state is taken to be as in the scan."""
     with blame(source_name(source, "--reference")):
         scale, decay = acquisition.unit_scale, acquisition.decay_scale
@@ -111,8 +108,7 @@ def read_reference(source: "PathLike | pd.DataFrame | Floats", acquisition: Acqu
             values = regions.values[0]
             scans = {"InjectionStart": acquisition.injection_start}
             own = find_sidecar(None, [read_sidecars(as_path(source)), scans])
-            if acquisition.unit and is_activity_unit(unit := regions.unit or own.keys.Units or ""):
-                scale = activity_scale(unit)
+            scale = _reference_scale(regions.unit or own.keys.Units or "", acquisition)
             if own.keys.ImageDecayCorrected is not None:
                 decay = decay_scale(own, acquisition.frames, acquisition.decay_constant)
         if not np.isfinite(values).all():
@@ -120,7 +116,7 @@ def read_reference(source: "PathLike | pd.DataFrame | Floats", acquisition: Acqu
     return values * scale * decay
 
 
-def read_weights(source: "PathLike | pd.DataFrame | Floats", acquisition: Acquisition) -> Floats:
+def read_weights(source: TableSource | Floats, acquisition: Acquisition) -> Floats:
     """(frames,) the factors of squared residuals: a column `weight`, or from a SIF's counts."""
     with blame(source_name(source, "--weights")):
         if isinstance(source, np.ndarray | list | tuple):
@@ -141,17 +137,11 @@ def read_weights(source: "PathLike | pd.DataFrame | Floats", acquisition: Acquis
 
 def write_curves(path: Path, curves: Curves) -> None:
     """Write the wide layout."""
-    import pandas as pd
-
-    from petbayes.io.results import write_table
-
     times = {"frame_start": curves.frames.start, "frame_end": curves.frames.end}
     write_table(path, pd.DataFrame(times | dict(zip(curves.names, curves.values, strict=True))))
 
 
-def read_timed_table(
-    source: "PathLike | pd.DataFrame", marks: tuple[str, ...]
-) -> tuple[Table, dict[str, Any]]:
+def read_timed_table(source: TableSource, marks: tuple[str, ...]) -> tuple[Table, dict[str, Any]]:
     """A table in any format, and the sidecar keys that the file itself holds."""
     if (path := as_path(source)) and turku.is_dft(path):
         return turku.read_dft(path)
@@ -165,6 +155,17 @@ def _one_per_frame(values: Any, acquisition: Acquisition) -> Floats:
             "Give one for every frame.",
         )
     return np.asarray(values, dtype=float)
+
+
+def _reference_scale(unit: str, acquisition: Acquisition) -> float:
+    """The factor from a reference curve's `unit` to that of the scan's converted values."""
+    if acquisition.unit and is_activity_unit(unit):
+        return activity_scale(unit)
+    if unit and acquisition.stored_unit and is_activity_unit(unit) != bool(acquisition.unit):
+        raise InputError(
+            f"It is in {unit}, and the scan in {acquisition.stored_unit}.", "Give both in one unit."
+        )
+    return acquisition.unit_scale
 
 
 def _count_weights(sif: turku.ScanInformation, acquisition: Acquisition) -> Floats:
@@ -211,12 +212,8 @@ def _has_unit(column: Column) -> bool:
 def _seconds(table: Table, column: Column, default_unit: str = "") -> Floats:
     """Names that start with `frame` are BIDS's, and so in seconds unless they say otherwise."""
     unit = ("" if _has_unit(column) else column.unit) or default_unit
-    if not unit and not column.key.startswith("frame"):
-        raise InputError(
-            f"The column {column.title!r} does not state its unit.",
-            f"Name it '{column.name} [s]' or '{column.name} [min]'.",
-        )
-    return table.numbers(column, complete=True) * time_scale(unit or "s")
+    scale = column.seconds_per(unit or ("s" if column.key.startswith("frame") else ""))
+    return scale * table.numbers(column, complete=True)
 
 
 def _own_frames(table: Table) -> Frames | None:
@@ -262,43 +259,3 @@ def _check_times(table: Table, frames: Frames, other: str) -> None:
             f"of {other}, which runs from {frames.start[bad[0]]:g} to {frames.end[bad[0]]:g} s.",
             "Check that the files belong together, and the unit of their times.",
         )
-
-
-def _one_scan(table: Table, sidecar: Sidecar) -> Table:
-    """The rows of one scan of petfit's table of a study: that which the sidecar's name picks."""
-    columns = [column for key in _SCAN_COLUMNS if (column := table.find(key))]
-    wanted = entities_of(sidecar.files[-1]) if sidecar.files else {}
-    scans: dict[str, list[int]] = {}
-    for row in range(len(table.lines)):
-        scan = {c.key: c.cells[row] for c in columns if not is_missing(c.cells[row])}
-        if all(wanted.get(key, value) == value for key, value in scan.items()):
-            scans.setdefault("_".join(map("-".join, scan.items())), []).append(row)
-    if len(scans) != 1:
-        raise InputError(
-            f"The table holds {len(scans)} scans that match ({', '.join(list(scans)[:4])}), and "
-            "one is fitted at a time.",
-            "Pick one by passing its sidecar, as in --sidecar sub-01_ses-test_pet.json.",
-        )
-    return table.rows(*scans.values())
-
-
-def _widen(table: Table, units: dict[str, str]) -> Table:
-    """The long layout as the wide one. petfit writes kBq/mL unless its sidecar says otherwise."""
-    activity = table.require("TAC")
-    unit = activity.unit or units.get("radioactivity") or "kBq"
-    rows: dict[str, list[int]] = {}
-    for row, name in enumerate(table.require("region").cells):
-        rows.setdefault(name, []).append(row)
-    first = table.rows(next(iter(rows.values())))
-    times = [column for column in first.columns if column.key in (*_START, *_END, *_DURATION)]
-    curves = []
-    for name, keep in rows.items():
-        part = table.rows(keep)
-        if any(part.require(column.title).cells != column.cells for column in times):
-            raise InputError(
-                f"The region {name!r} has other frames than the first.",
-                "Give every region one row for each frame, in order.",
-            )
-        cells = part.require("TAC").cells
-        curves.append(Column(name, per_millilitre(unit), cells))
-    return Table(times + curves, first.lines, table.decimal_mark)

@@ -91,13 +91,17 @@ def _headers(folder: Path) -> dict[Path, Any]:
 
     headers = {}
     for file in sorted(file for file in folder.iterdir() if file.is_file()):
-        if pydicom.misc.is_dicom(file):
-            try:
-                with warnings.catch_warnings(action="ignore"):
+        if not pydicom.misc.is_dicom(file):
+            continue
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                # dcm2niix reads no deflated file, and pydicom would unpack one of any size.
+                syntax = pydicom.filereader.read_file_meta_info(file).get("TransferSyntaxUID")
+                if syntax != pydicom.uid.DeflatedExplicitVRLittleEndian:
                     tags = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=_TAGS)
-            except Exception as error:  # pydicom has no one error for a damaged file
-                raise InputError(f"It is damaged ({error}).", "Copy it again.", file) from None
-            headers[file] = tags
+                    headers[file] = tags
+        except Exception as error:  # pydicom has no one error for a damaged file
+            raise InputError(f"It is damaged ({error}).", "Copy it again.", file) from None
     return headers
 
 

@@ -8,7 +8,7 @@ import errno
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -38,6 +38,15 @@ def check_free(folder: Path, *, overwrite: bool) -> None:
         tempfile.TemporaryFile(dir=nearest).close()
 
 
+def check_spared(inputs: Collection[Path], folder: Path, new: Iterable[str] = ()) -> None:
+    """Refuse an input that is part of the result in `folder`, or named like one of `new` there."""
+    doomed = {(folder / name).resolve() for name in (MANIFEST, *listed_files(folder), *new)}
+    if path := next((path for path in inputs if path.resolve() in doomed), None):
+        raise InputError(
+            "It is an input, and the result would replace it.", "Choose another --out.", path
+        )
+
+
 @contextmanager
 def claimed(folder: Path, *, overwrite: bool) -> Iterator[Path]:
     """Keep other runs out of `folder` for the block, and yield this run's hidden folder."""
@@ -59,16 +68,17 @@ def claimed(folder: Path, *, overwrite: bool) -> Iterator[Path]:
 
 
 @contextmanager
-def staged(folder: Path, *, overwrite: bool) -> Iterator[Path]:
+def staged(folder: Path, *, overwrite: bool, inputs: Collection[Path] = ()) -> Iterator[Path]:
     """Yield a hidden folder whose files move into `folder` if the block ends without an error.
 
-    The files of an earlier result go, and the user's own stay.
+    The files of an earlier result go, and the user's own stay. None of `inputs` is replaced.
     """
     with claimed(folder, overwrite=overwrite) as work:
         _clean_up(work, folder)  # after an earlier attempt within the same claim
         (work / "new").mkdir()
         yield work / "new"
         if folder.exists():
+            check_spared(inputs, folder, files_in(work / "new"))
             _swap(work, folder / MANIFEST, listed_files(folder), overwrite=overwrite)
         else:
             (work / "new").rename(folder.resolve())

@@ -1,6 +1,5 @@
 """Images in any format, from a path or from memory."""
 
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -23,9 +22,9 @@ IMAGE_READERS = {
     ".v": "ecat:open_ecat",
     ".dcm": "dicom:open_dicom",
     ".ima": "dicom:open_dicom",
-    ".hv": "interfile:read_image",
+    ".hv": "interfile.images:open_interfile",
 }
-"""A name's ending, and the function in `petbayes.io` from a path to `Volumes` or an `Image`."""
+"""A name's ending, and the function in `petbayes.io` from a path to `Volumes`."""
 
 
 def is_image(source: object) -> bool:
@@ -48,10 +47,7 @@ def open_image(source: ImageSource) -> Volumes:
         if isinstance(source, Image):
             return Volumes.of(source)
         module, function = str(_reader(path) if path else "nifti:open_nibabel").split(":")
-        opened = getattr(import_module(f"petbayes.io.{module}"), function)(path or source)
-        if path and isinstance(opened, Image):
-            return replace(Volumes.of(opened), files=(path,))
-        return opened
+        return getattr(import_module(f"petbayes.io.{module}"), function)(path or source)
 
 
 def read_image(source: ImageSource) -> Image:

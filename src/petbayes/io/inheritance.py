@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from petbayes.io.text import absolute
+
 DESCRIPTION = "dataset_description.json"
 
 
@@ -23,12 +25,12 @@ def suffix_of(path: Path) -> str:
 
 def dataset_root(path: Path) -> Path | None:
     """The nearest folder above `path` that describes a BIDS dataset."""
-    return next((folder for folder in _absolute(path).parents if _is_dataset(folder)), None)
+    return next((folder for folder in absolute(path).parents if _is_dataset(folder)), None)
 
 
 def applicable(path: Path, extension: str) -> list[Path]:
     """The metadata files of `path`, from the most general to the one that shares its name."""
-    path = _absolute(path)
+    path = absolute(path)
     root = dataset_root(path)
     inherited = _inherited(root, path, suffix_of(path), extension) if root else []
     own = [file for file in _files(path.parent, extension) if file.stem == stem_of(path)]
@@ -41,7 +43,7 @@ def raw_sidecars(path: Path) -> list[Path]:
     The raw dataset is the one whose `derivatives` folder holds the file, or that lies in the
     derivative's `sourcedata`.
     """
-    path, entities = _absolute(path), entities_of(path)
+    path, entities = absolute(path), entities_of(path)
     candidates = [folder.parent for folder in path.parents if folder.name == "derivatives"]
     if root := dataset_root(path):
         candidates += [root / "sourcedata" / "raw", root / "sourcedata"]
@@ -51,17 +53,14 @@ def raw_sidecars(path: Path) -> list[Path]:
     return _inherited(raw, raw.joinpath(*folders, "pet", path.name), "pet", ".json")
 
 
-def _absolute(path: Path) -> Path:
-    """Links are not followed: in a DataLad dataset they lead away from the sidecars."""
-    return Path(os.path.normpath(path.absolute()))
-
-
 def _is_dataset(folder: Path) -> bool:
     return os.path.lexists(folder / DESCRIPTION)
 
 
 def _files(folder: Path, extension: str) -> list[Path]:
-    return sorted(file for file in folder.glob("*") if file.suffix.lower() == extension)
+    """By name, since a dataset's root has an entry per subject and is listed for every scan."""
+    names = os.listdir(folder) if os.access(folder, os.R_OK) else []  # noqa: PTH208
+    return [folder / name for name in sorted(names) if name.lower().endswith(extension)]
 
 
 def _inherited(root: Path, path: Path, suffix: str, extension: str) -> list[Path]:

@@ -28,6 +28,7 @@ _HEADER_ERRORS: tuple[type[Exception], ...] = (
     LookupError,
     ValueError,
     OverflowError,
+    MemoryError,  # an extension may claim any size
 )
 _MAX_OFFSET = 1 << 26
 _MILLIMETRES = {1: 1e3, 3: 1e-3}
@@ -72,12 +73,6 @@ def open_pair(path: Path) -> Volumes:
         return _streamed(
             file, image.header, image.affine, stored.offset, (stored.slope, stored.inter)
         )
-
-
-def read_nifti(path: Path) -> Image:
-    """Read a whole image."""
-    with blame(path):
-        return open_nifti(path).load()
 
 
 def open_nibabel(image: Any) -> Volumes:

@@ -19,6 +19,8 @@ from petbayes.io.inheritance import applicable, raw_sidecars
 from petbayes.io.metadata import Keys, Seconds, read_json, validate
 from petbayes.io.text import PathLike
 from petbayes.io.turku import read_sif
+from petbayes.io.volumes import MAX_VOLUMES
+from petbayes.io.writing import write_json
 
 SidecarSource = PathLike | Mapping[str, Any] | Sequence[PathLike | Mapping[str, Any]] | None
 
@@ -27,12 +29,14 @@ MAX_HALF_LIVES = 20
 MAX_DAYS = 60
 """Past these (time in the scanner; time since injection) the times cannot be in seconds."""
 
+_PerFrame = Annotated[list[Seconds], Field(max_length=MAX_VOLUMES, fail_fast=True)]
+
 
 class PetKeys(Keys):
     """Times are seconds after TimeZero."""
 
-    FrameTimesStart: list[Seconds] | Seconds | None = None
-    FrameDuration: list[Seconds] | Seconds | None = None
+    FrameTimesStart: _PerFrame | Seconds | None = None
+    FrameDuration: _PerFrame | Seconds | None = None
     Units: str | None = None
     TracerName: str = ""
     TracerRadionuclide: str | None = None
@@ -69,6 +73,8 @@ class Acquisition:
         Its name as the sidecar gives it, or empty.
     unit
         `Bq/mL`, or empty where the values are on an unknown scale.
+    stored_unit
+        That of the values as stored, if it is stated.
     unit_scale, decay_scale
         Their product, (frames,), turns the values as stored into `unit`, decay-corrected to
         injection.
@@ -85,6 +91,7 @@ class Acquisition:
     nuclide: str | None
     tracer: str
     unit: str
+    stored_unit: str
     unit_scale: float
     decay_scale: Floats
     injection_start: float
@@ -189,14 +196,16 @@ def to_acquisition(
     since_injection = Frames(frames.start - injection, frames.end - injection)
     with blame(sidecar.origin("FrameDuration")):
         _check_seconds(since_injection, decay)
+    stored_unit = unit or keys.Units or ""
     with blame("" if unit else sidecar.origin("Units")):
-        unit_scale = _unit_scale(unit or keys.Units or "", need_unit)
+        unit_scale = _unit_scale(stored_unit, need_unit)
     return Acquisition(
         frames=since_injection,
         decay_constant=decay,
         nuclide=nuclide,
         tracer=keys.TracerName,
         unit="" if unit_scale is None else ACTIVITY_UNIT,
+        stored_unit=stored_unit,
         unit_scale=unit_scale or 1.0,
         decay_scale=decay_scale(sidecar, since_injection, decay),
         injection_start=injection,
@@ -307,6 +316,4 @@ def write_sidecar(
     path: Path, frames: Frames, nuclide: str | None, unit: str = ACTIVITY_UNIT, **more: Any
 ) -> None:
     """Write `sidecar_keys`."""
-    from petbayes.io.results import write_json
-
     write_json(path, sidecar_keys(frames, nuclide, unit, **more))

@@ -4,37 +4,24 @@ A format says which column its header must hold. That finds the separator, the s
 header row, whatever lies above it.
 """
 
-import csv
-import io
 import re
-import unicodedata
-import warnings
-import zipfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError
-from petbayes.core.units import is_activity_unit, is_time_unit
+from petbayes.core.units import is_activity_unit, is_time_unit, time_scale
 from petbayes.io import numerals
-from petbayes.io.text import MAX_TEXT_BYTES, PathLike, as_path, decode, read_bytes
+from petbayes.io.rows import Row, TableSource, layouts
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-MAX_CELLS = 5_000_000
-MAX_COLUMNS = 50_000
 _HEADER_WITHIN = 100
 """Rows from the top within which the header must lie."""
 
-Row = tuple[int, list[str]]
-"""A line's number and its cells."""
-
-_WITH_UNIT = re.compile(r"([^\[\]()]*)[\[(]([^\[\]()]*)[\])]")
+_OPEN, _CLOSE = r"\[(［（", r"\])］）"
+_WITH_UNIT = re.compile(f"([^{_OPEN}{_CLOSE}]*)[{_OPEN}]([^{_OPEN}{_CLOSE}]*)[{_CLOSE}]")
 
 
 def key_of(name: str) -> str:
@@ -75,6 +62,15 @@ class Column:
         """False for a column of notes, or an empty one."""
         return any(map(numerals.is_number, self.cells))
 
+    def seconds_per(self, unit: str) -> float:
+        """The factor from this column's times to seconds. Their `unit` is never guessed."""
+        if not unit:
+            raise InputError(
+                f"The column {self.title!r} does not state its unit.",
+                f"Name it '{self.name} [s]' or '{self.name} [min]'.",
+            )
+        return time_scale(unit)
+
 
 @dataclass(frozen=True)
 class Table:
@@ -100,7 +96,7 @@ class Table:
         for index, title in enumerate(titles):
             if title:
                 match = _WITH_UNIT.fullmatch(title)
-                unit = match[2] if match else "".join(units[index : index + 1]).strip("[]()")
+                unit = match[2] if match else _at(units, index)
                 columns.append(Column(title, unit.strip(), [cells[index] for _, cells in rows]))
         mark = numerals.decimal_mark([cell for column in columns for cell in column.cells])
         return cls(columns, [line for line, _ in rows], mark)
@@ -154,135 +150,45 @@ class Table:
         return Table(columns, [self.lines[row] for row in keep], self.decimal_mark)
 
 
-def read_table(source: "PathLike | pd.DataFrame", marks: Collection[str]) -> Table:
+def read_table(source: TableSource, marks: Collection[str]) -> Table:
     """Read the table whose header holds one of the columns `marks`. Messages name the first."""
     keys = {key_of(mark) for mark in marks}
-    for rows in _layouts(source):
-        top = list(islice(rows, _HEADER_WITHIN))
-        if (header := _find_header(top, keys)) is None:
-            continue
-        titles, body = top[header][1], top[header + 1 :]
-        units = body.pop(0)[1] if body and _is_unit_row(body[0][1]) else []
-        room = MAX_CELLS // len(titles)
-        body += islice(rows, room)
-        if len(body) > room:
-            raise InputError(f"The table has more than {MAX_CELLS:,} cells.", "Split it.")
-        return Table.from_rows(titles, units, body)
+    for rows in layouts(source):
+        if header := _find_header(list(islice(rows, _HEADER_WITHIN)), keys):
+            titles, units, body = header
+            return Table.from_rows(titles, units, [*body, *rows])
     raise InputError(
         f"No header with a column {next(iter(marks))!r} was found.",
         "Check that this is the right file, and that its columns are named.",
     )
 
 
-def split_lines(text: str, separator: str | None) -> Iterator[Row]:
-    """The rows that hold anything, without `#` comments. None separates by any white space."""
-    lines = io.StringIO(text, newline=None)
-    try:
-        if separator is None:
-            rows: Iterable[list[str]] = (re.findall(r"\S+(?: [\[(]\S+[\])])?", x) for x in lines)
-        else:
-            rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        yield from (row for row in _tidy(rows) if not _is_comment(row[1]))
-    except csv.Error:
-        raise InputError(
-            "It has an endless cell.", "Check the file for a quotation mark left open."
-        ) from None
+def _find_header(top: list[Row], keys: set[str]) -> tuple[list[str], list[str], list[Row]] | None:
+    """The titles, their row of units if any, and the rows below.
+
+    The first row that names a key above numbers wins: a detail such as `Time: 12:00` is no header.
+    """
+    first = None
+    for index, (_, titles) in enumerate(top, 1):
+        if marked := [place for place, title in enumerate(titles) if key_of(title) in keys]:
+            units = _units(top[index][1], marked[0]) if index < len(top) else []
+            body = top[index + bool(units) :]
+            if body and any(map(numerals.is_number, body[0][1])):
+                return titles, units, body
+            first = first or (titles, units, body)
+    return first
 
 
-def _is_comment(cells: list[str]) -> bool:
-    """A colour such as `#ff0000` may start a row of data."""
-    return re.match(r"#( |$)" if any(cells[1:]) else "#|```", cells[0]) is not None
+def _units(cells: list[str], marked: int) -> list[str]:
+    """The cells if they are a row of units, and else nothing.
 
-
-def _tidy(rows: Iterable[Sequence[object]]) -> Iterator[Row]:
-    for line, row in enumerate(rows, 1):
-        if len(row) > MAX_COLUMNS:
-            raise InputError(
-                f"Line {line} has more than {MAX_COLUMNS:,} cells.", "Split the table."
-            )
-        cells = ["" if cell is None else str(cell).strip() for cell in row]
-        if not "".join(cells).isascii():
-            cells = [unicodedata.normalize("NFC", cell).replace("\xa0", " ") for cell in cells]
-        if not all(map(numerals.is_missing, cells)):
-            yield line, cells
-
-
-def _layouts(source: "PathLike | pd.DataFrame") -> Iterator[Iterator[Row]]:
-    """Each way to cut the source into rows: by each separator, or each sheet."""
-    if (path := as_path(source)) is None:
-        yield _tidy(_frame_rows(source))
-        return
-    content = read_bytes(path)
-    if content.startswith(b"PK\x03\x04"):  # some PMOD files are workbooks under another name
-        yield from map(_tidy, _sheets(content))
-    elif content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError("This is an old Excel workbook (.xls).", "Save it as .xlsx or .csv.")
-    else:
-        text = decode(content)
-        yield from (split_lines(text, separator) for separator in ("\t", ";", ",", None))
-
-
-def _exact(cell: object) -> object:
-    """A true number in a form that no decimal mark can misread."""
-    return f"{cell:.17e}" if isinstance(cell, float) and not cell.is_integer() else cell
-
-
-def _frame_rows(frame: object) -> list[list[object]]:
-    import pandas as pd
-
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"A {type(frame).__name__} is not a table.", "Give a path or a DataFrame.")
-    frame = frame.reset_index(drop=not any(frame.index.names))
-    cells = frame.astype(object).where(frame.notna(), None).to_numpy()
-    return [list(frame.columns), *([_exact(cell) for cell in row] for row in cells)]
-
-
-def _sheets(content: bytes) -> list[list[list[object]]]:
-    import openpyxl
-
-    try:
-        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).filelist) > (
-            MAX_TEXT_BYTES
-        ):
-            raise InputError(
-                f"The workbook unpacks to more than {MAX_TEXT_BYTES >> 20} MB.",
-                "Save the one sheet that is needed.",
-            )
-        with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # some programs state them wrongly
-            return [_padded(sheet.values) for sheet in book.worksheets]
-    except InputError:
-        raise
-    except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
-        raise InputError(f"The workbook is damaged ({error}).", "Save it again.") from None
-
-
-def _padded(values: Iterable[tuple[object, ...]]) -> list[list[object]]:
-    """A sheet's rows at one width, since a workbook leaves out the empty cells that end a row."""
-    rows, width = [], 1
-    for row in values:
-        rows.append([_exact(cell) for cell in row])
-        width = max(width, len(row))
-        if len(rows) * width > MAX_CELLS:
-            raise InputError(f"A sheet has more than {MAX_CELLS:,} cells.", "Split it.")
-    return [row + [None] * (width - len(row)) for row in rows]
-
-
-def _find_header(rows: list[Row], keys: set[str]) -> int | None:
-    """The first row that names a key above data; a detail such as `Time: 12:00` is not one."""
-    named = [index for index, (_, cells) in enumerate(rows) if keys & set(map(key_of, cells))]
-    for index in named:
-        below = [cells for _, cells in rows[index + 1 : index + 3] if not _is_unit_row(cells)]
-        if below and any(map(numerals.is_number, below[0])):
-            return index
-    return named[0] if named else None
-
-
-def _is_unit_row(cells: list[str]) -> bool:
-    """Whether units are half of a row without numbers, and one of them is more than a letter."""
-    units = [cell.strip("[]()") for cell in cells if cell]
+    Such a row has no numbers, and a unit or nothing in the `marked` column: `sub-01, MS` is data.
+    """
+    units = ["" if numerals.is_missing(cell) else cell.strip("[]()［］（）") for cell in cells]
     known = [unit for unit in units if is_time_unit(unit) or is_activity_unit(unit)]
-    plain = any(len(unit) > 1 for unit in known) or len(known) == len(units)
-    return plain and 2 * len(known) >= len(units) and not any(map(numerals.is_number, cells))
+    is_data = any(map(numerals.is_number, cells)) or _at(units, marked) not in ("", *known)
+    return units if known and not is_data else []
+
+
+def _at(cells: list[str], index: int) -> str:
+    return cells[index] if index < len(cells) else ""

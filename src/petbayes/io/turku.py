@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError, blame
 from petbayes.core.frames import Frames
 from petbayes.core.units import is_time_unit
-from petbayes.io.tables import Row, Table
-from petbayes.io.text import read_text
+from petbayes.io.rows import MAX_COLUMNS, Row, numbered
+from petbayes.io.tables import Table
+from petbayes.io.text import MAX_TABLE_BYTES, read_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,7 @@ def read_dft(path: Path) -> tuple[Table, dict[str, Any]]:
     The four header lines hold: names; hemispheres; the activity's unit and planes; `Time` or
     `Times` with their unit, and volumes.
     """
-    text = read_text(path)
+    text = read_text(path, MAX_TABLE_BYTES)
     rows = _rows(text)
     if len(rows) < 4 or not rows[0][1][0].upper().startswith("DFT"):
         raise InputError(
@@ -69,9 +71,8 @@ def read_dft(path: Path) -> tuple[Table, dict[str, Any]]:
         names = [f"{n}_{plane}" for n, plane in zip(names, planes[-len(names) :], strict=True)]
     names = ["weight" if name.lower().startswith("weight") else name for name in names]
     times = ["start", "end"] if timing[1] == "times" else ["time"]
-    units = [timing[2]] * len(times) + ["" if unit.lower() in (".", "unknown") else unit] * len(
-        names
-    )
+    unit = "" if unit.lower() in (".", "unknown") else unit
+    units = [timing[2]] * len(times) + [unit] * len(names)
     isotope = re.search(r"^#\s*isotope\s*:?=\s*(\S*\d\S*)", text, re.IGNORECASE | re.MULTILINE)
     keys = {"TracerRadionuclide": isotope[1]} if isotope else {}
     return Table.from_rows(times + names, units, rows[4:]), keys
@@ -103,10 +104,8 @@ def read_sif(path: Path) -> ScanInformation:
 
 def _rows(text: str) -> list[Row]:
     """Cells part at white space; names part at tabs if there are any, and may then hold spaces."""
-    rows: list[Row] = []
-    for number, line in enumerate(text.splitlines(), 1):
-        line = line.split("#")[0].strip()
-        if line and not line.startswith("```"):
-            named = not rows and "\t" in line
-            rows.append((number, [c.strip() for c in line.split("\t" if named else None)]))
-    return rows
+    lines = [re.sub("#.*|^```.*", "", line).strip() for line in text.split("\n")]
+    names = next(filter(None, lines), "")
+    separators = ("\t" if line is names and "\t" in line else None for line in lines)
+    cells = map(str.split, lines, separators, repeat(MAX_COLUMNS))
+    return [(number, row) for number, row in numbered(cells) if row]

@@ -61,8 +61,9 @@ def _quantity(outputs: Outputs) -> tuple[str, str]:
 def _scans(outputs: Outputs) -> Section:
     scans = scans_by_urgency(outputs.tables["scans"])
     status = scans["status"]
-    for flag in scans.filter(["outlier", "excluded"]):
-        status = status.mask(scans[flag], status + f", {flag}")
+    if "compared" in scans:  # the participant level compares nothing
+        status = status.mask(scans["outlier"], status + ", outlier")
+        status = status.mask(~scans["compared"] & (status != "failed"), status + ", excluded")
     shown = scans[["scan"]].assign(status=status, message=scans["message"].fillna(""))
     table = tabulate(shown, {}, most_rows=len(shown))
     links = scans["report"].fillna("").tolist() if "report" in scans else None

@@ -2,11 +2,7 @@
 
 import logging
 import operator
-import os
 import pickle
-import signal
-import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -18,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from petbayes.core.errors import InputError
 from petbayes.core.progress import task
+from petbayes.workflows.processes import in_processes
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -58,53 +55,13 @@ def map_tasks(
     if scheduler is not None:
         results = _on_cluster(function, items, scheduler, if_lost)
     elif min(processes, len(items)) > 1:
-        results = _in_processes(function, items, min(processes, len(items)), if_lost)
+        results = in_processes(function, items, min(processes, len(items)), if_lost)
     else:
         results = map(function, items)
     with task(description, len(items)) as advance:
         for result in results:
             advance(1)
             yield result
-
-
-def _in_processes(
-    function: Callable[[T], R], items: list[T], processes: int, if_lost: Callable[[T], R] | None
-) -> Iterator[R]:
-    # Unlike multiprocessing's, these processes start afresh without running the user's script.
-    from loky import BrokenProcessPool, ProcessPoolExecutor
-
-    done, width = 0, len(items)
-    while done < len(items):
-        pool = ProcessPoolExecutor(
-            min(processes, width), initializer=_follow, initargs=[os.getpid()]
-        )
-        try:
-            futures = deque(pool.submit(function, item) for item in items[done : done + width])
-            while futures:
-                yield futures.popleft().result()
-                done += 1
-            width = len(items)
-        except BrokenProcessPool:  # any running task may have killed it: try the next one alone
-            if width == 1:
-                if if_lost is None:
-                    raise
-                yield if_lost(items[done])
-                done += 1
-            width = len(items) if width == 1 else 1
-        finally:
-            pool.shutdown(kill_workers=True)
-
-
-def _follow(parent: int) -> None:
-    """Leave Ctrl-C to the parent process, and end when that is gone, even if it was killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def _on_cluster(

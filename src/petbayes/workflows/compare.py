@@ -1,10 +1,8 @@
 """`compare`: how two or more results agree, region by region and voxel by voxel."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,12 +16,12 @@ from petbayes.io.folder import MANIFEST
 from petbayes.io.images import ImageSource, is_image, read_image
 from petbayes.io.labels import read_mask
 from petbayes.io.tables import read_table
-from petbayes.io.text import source_name
+from petbayes.io.text import PathLike, as_path, source_name
 from petbayes.report.digest import estimate_columns, main_parameter, occupied
 from petbayes.report.text import unit_of
 from petbayes.stats.agreement import agreement
 from petbayes.workflows.job import Job, running
-from petbayes.workflows.result import PathLike, Result, load
+from petbayes.workflows.result import Result, load
 
 _STATISTICS = ("bias", "bias_lo", "bias_hi", "limit_lo", "limit_hi", "rmse")
 
@@ -113,17 +111,17 @@ def _named(results: Sequence[Any]) -> dict[str, Any]:
 
 
 def _name_parts(source: Any) -> tuple[str, ...]:
-    if isinstance(source, str | os.PathLike):
-        return Path(source).resolve().parts
+    if path := as_path(source):
+        return path.resolve().parts
     if isinstance(source, Outputs):
         return (str(source.record.settings.get("method", source.record.command)),)
     return ("map" if is_image(source) else "table",)
 
 
 def _opened(source: Any, job: Job) -> Any:
-    if not isinstance(source, str | os.PathLike):
+    if (path := as_path(source)) is None:
         return source
-    if (path := Path(source)).is_dir():
+    if path.is_dir():
         result = load(path)
         job.uses("result", path / MANIFEST)
         return result
@@ -220,9 +218,8 @@ def _compare_regions(
         rows.append(_agreement_row(name, "regions", first.to_numpy(float), paired))
     long = pd.concat([table.assign(result=name) for name, table in tables.items()])
     long = long.iloc[np.argsort(pd.factorize(long["region"])[0], kind="stable")]
-    return long.filter(["region", "result", *estimate_columns(parameter)]).reset_index(
-        drop=True
-    ), rows
+    columns = ["region", "result", *estimate_columns(parameter)]
+    return long.filter(columns).reset_index(drop=True), rows
 
 
 def _compare_maps(
@@ -274,8 +271,7 @@ def _compared_voxels(
 ) -> Bools:
     """Empty space agrees by itself, and would flatter every statistic."""
     if mask is not None:
-        if isinstance(mask, str | os.PathLike):
-            job.uses("mask", Path(mask))
+        job.uses("mask", mask)
         with blame(source_name(mask, "mask")):
             return _on_grid(read_mask(mask), grid) >= 0.5
     if parameter == "activity":

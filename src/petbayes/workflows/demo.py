@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from petbayes.core.progress import notice
+from petbayes.io.text import PathLike
 from petbayes.spatial.fractions import tissue_fractions
 from petbayes.workflows.dynamic.command import dynamic
 from petbayes.workflows.fit.command import fit
 from petbayes.workflows.job import running
 from petbayes.workflows.recon.command import recon
-from petbayes.workflows.result import PathLike, Result
+from petbayes.workflows.result import Result
 from petbayes.workflows.simulate.command import simulate
 
 

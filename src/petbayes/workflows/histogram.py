@@ -13,15 +13,15 @@ from petbayes.core.errors import InputError, blame
 from petbayes.core.frames import Frames
 from petbayes.core.scanner import Geometry
 from petbayes.core.sinogram import Sinogram
-from petbayes.io.folder import staged
 from petbayes.io.interfile import read_geometry, write_sinogram
 from petbayes.io.listmode import ListMode, histograms, open_listmode
-from petbayes.io.results import write_json
 from petbayes.io.sidecar import Sidecar, SidecarSource, find_sidecar, require_frames
+from petbayes.io.text import PathLike
+from petbayes.io.writing import write_json
 from petbayes.projection.memory import check_memory
 from petbayes.projection.pairs import Pairs
 from petbayes.workflows.job import Job, running
-from petbayes.workflows.result import PathLike, Result
+from petbayes.workflows.result import Result
 
 DEFAULT_SPAN = 11
 
@@ -66,9 +66,9 @@ def histogram(
             geometry = _geometry(events.geometry, like, options)
             check_memory(geometry, None, sinograms=4, images=0)
             pairs = Pairs.of(events.geometry, geometry)
-        job.uses("listmode", Path(listmode), events.data)
+        job.uses("listmode", listmode, events.data)
         job.uses("sidecar", *found.files)
-        job.uses("like", *([] if like is None else [Path(like)]))
+        job.uses("like", like)
         job.warn(*events.warnings)
         job.record.settings.update(
             span=max(s.highest - s.lowest + 1 for s in geometry.segments),
@@ -76,7 +76,7 @@ def histogram(
             mashing=events.geometry.views // geometry.views,
         )
         job.record.units.update(frame_start="s", frame_end="s")
-        with staged(Path(out), overwrite=overwrite) as folder:
+        with job.staging() as folder:
             _check_disk(folder, geometry, 1 if frames is None else len(frames))
             table = _write_sinograms(job, folder, events, pairs, frames)
             table[["frame_start", "frame_end"]] += found.keys.ScanStart or 0.0
@@ -132,10 +132,8 @@ def _write_sinograms(
 
     rows, digits = [], max(3, len(str(len(frames or ""))))
     for index, frame in enumerate(histograms(events, pairs, frames)):
-        number, timing = (
-            f"{index + 1:0{digits}}",
-            Frames(np.array([frame.start]), np.array([frame.end])),
-        )
+        number = f"{index + 1:0{digits}}"
+        timing = Frames(np.array([frame.start]), np.array([frame.end]))
         write(f"prompts_{number}", frame.prompts, timing)
         with job.timed("background"):
             background = pairs.products(pairs.randoms(frame.fans, events.live))
@@ -153,10 +151,10 @@ def _write_sinograms(
 
 def _sidecar_keys(given: Sidecar, events: ListMode, table: pd.DataFrame) -> dict[str, Any]:
     """What `dynamic` needs, with the frames as the events cover them."""
-    kept = {"TracerRadionuclide", "RadionuclideHalfLife", "InjectionStart", "ScanStart", "Units"}
+    replaced = {"ImageDecayCorrectionTime", "RegularisedReconstruction"}
     return {
         **({"TracerRadionuclide": events.isotope} if events.isotope else {}),
-        **given.keys.model_dump(include=kept, exclude_unset=True),
+        **given.keys.model_dump(exclude=replaced, exclude_unset=True),
         "FrameTimesStart": table["frame_start"].tolist(),
         "FrameDuration": (table["frame_end"] - table["frame_start"]).round(6).tolist(),
         "ImageDecayCorrected": False,

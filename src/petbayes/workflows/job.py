@@ -1,11 +1,10 @@
 """What every job does around its computation: threads, the record, and the output folder."""
 
 import hashlib
-import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -18,8 +17,9 @@ from petbayes.core.errors import blame
 from petbayes.core.image import Image
 from petbayes.core.outputs import Record
 from petbayes.core.threads import thread_count, using_threads
-from petbayes.io.folder import claimed
-from petbayes.workflows.result import PathLike, Result
+from petbayes.io.folder import check_spared, claimed, staged
+from petbayes.io.text import PathLike, as_path
+from petbayes.workflows.result import Result
 
 
 def file_hash(path: Path) -> str:
@@ -39,8 +39,11 @@ class Job:
     _hasher: ThreadPoolExecutor
     _hashes: dict[tuple[str, Path], Future[str]] = field(default_factory=dict)
 
-    def uses(self, role: str, *paths: Path) -> None:
-        """Record input files. They are hashed in the background."""
+    def uses(self, role: str, *sources: object) -> None:
+        """Record those of `sources` that are files. They are hashed in the background."""
+        paths = list(filter(None, map(as_path, sources)))
+        if self.out is not None:
+            check_spared(paths, self.out)
         for path in paths:
             if (role, path) not in self._hashes:
                 self._hashes[role, path] = self._hasher.submit(file_hash, path)
@@ -79,8 +82,15 @@ class Job:
         """The result, saved if the job has an output folder."""
         result = self.result(tables, images)
         if self.out is not None:
-            result.save(self.out, overwrite=self.overwrite, report=self.report)
+            with self.staging() as folder:
+                result.write_into(folder, report=self.report)
         return result
+
+    def staging(self) -> AbstractContextManager[Path]:
+        """A hidden folder, whose files become those of the output folder as the block ends."""
+        assert self.out is not None
+        inputs = [path for _, path in self._hashes]
+        return staged(self.out, overwrite=self.overwrite, inputs=inputs)
 
 
 @contextmanager
@@ -108,4 +118,4 @@ def as_list(given: Any) -> list[Any]:
 
 def record_files(job: Job, role: str, *sources: Any) -> None:
     """Record those of `sources` that are files."""
-    job.uses(role, *(Path(each) for each in sources if isinstance(each, str | os.PathLike)))
+    job.uses(role, *sources)

@@ -13,12 +13,11 @@ from petbayes.core.threads import using_threads
 from petbayes.io.folder import staged_beside
 from petbayes.io.images import ImageSource, open_image
 from petbayes.io.interfile import read_geometry, write_sinogram
-from petbayes.io.text import source_name
+from petbayes.io.text import PathLike, source_name
 from petbayes.projection.blur import Blur
 from petbayes.projection.memory import check_memory
 from petbayes.projection.projector import Projector
 from petbayes.projection.system import along_scanner, check_in_scanner, stir_scale
-from petbayes.workflows.result import PathLike
 
 
 def project(

@@ -1,6 +1,5 @@
 """The result that every job returns."""
 
-import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +12,11 @@ from petbayes.core.errors import InputError
 from petbayes.core.outputs import Outputs
 from petbayes.io.folder import staged
 from petbayes.io.results import read_outputs, write_manifest, write_outputs
+from petbayes.io.text import PathLike as PathLike
 
 if TYPE_CHECKING:
     import nibabel
     from matplotlib.figure import Figure
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,7 +69,8 @@ class Result(Outputs):
 
     def save(self, out: PathLike, *, overwrite: bool = False, report: bool = True) -> None:
         """Write the result to the folder `out`, whole or not at all."""
-        with staged(Path(out), overwrite=overwrite) as folder:
+        inputs = [Path(file["path"]) for file in self.record.inputs]
+        with staged(Path(out), overwrite=overwrite, inputs=inputs) as folder:
             self.write_into(folder, report=report)
 
     def write_into(self, folder: Path, *, report: bool) -> None:

@@ -120,6 +120,13 @@ class Dataset:
         ]
         return dict(sorted({name_of(file.scan): file for file in [*alone, *images]}.items()))
 
+    @cached_property
+    def _acquired_by_subject(self) -> dict[str, list[File]]:
+        found = defaultdict(list)
+        for file in self._acquired.values():
+            found[file.scan["sub"]].append(file)
+        return found
+
     def scans(
         self,
         *,
@@ -183,7 +190,8 @@ class Dataset:
         made = {key: label for key, label in data.entities.items() if key not in SCAN_ENTITIES}
         made = {key: label for key, label in made.items() if (key, label) != ("desc", "preproc")}
         exact = self._acquired.get(name_of(data.scan))
-        raws = [exact] if exact else [f for f in self._acquired.values() if data.applies_to(f.scan)]
+        theirs = self._acquired_by_subject.get(data.scan["sub"], [])
+        raws = [exact] if exact else [file for file in theirs if data.applies_to(file.scan)]
         if len(raws) > 1:
             names = " or ".join(name_of(raw.scan) for raw in raws)
             fault = f"{data.path}: It may come from {names}. Give it all the entities of its scan."

@@ -25,7 +25,7 @@ from petbayes.io.bids.names import Entities, as_label, name_of, pet_folder
 from petbayes.io.folder import MANIFEST, check_free, listed_files
 from petbayes.io.inheritance import DESCRIPTION, entities_of
 from petbayes.io.metadata import read_json
-from petbayes.io.results import write_json
+from petbayes.io.writing import write_json
 
 BIDS_VERSION = "1.10.1"
 
@@ -191,7 +191,6 @@ def _delete_result(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
     with suppress(OSError):
         folder.rmdir()
-        folder.parent.rmdir()
 
 
 def _published(

@@ -1,12 +1,14 @@
 """What participants.tsv and the sessions tables say about each scan."""
 
 import os
+import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from petbayes.core.errors import InputError, blame
-from petbayes.io.numerals import is_missing
-from petbayes.io.tables import read_table
+from petbayes.io.numerals import is_missing, plain_numbers, shown_mark, to_number
+from petbayes.io.tables import Column, Table, read_table
 
 Facts = dict[str, str]
 
@@ -33,11 +35,27 @@ def _read_rows(path: Path, key: str, prefix: str) -> dict[str, Facts]:
     with blame(path):
         table = read_table(path, [key])
         names = table.require(key)
-        others = [column for column in table.columns if column is not names]
+        columns = {c.name.casefold(): _facts(table, c) for c in table.columns if c is not names}
         rows: dict[str, Facts] = {}
         for index, name in enumerate(names.cells):
-            cells = {column.name.casefold(): column.cells[index] for column in others}
-            row = {column: cell for column, cell in cells.items() if not is_missing(cell)}
+            row = {title: cells[index] for title, cells in columns.items() if cells[index]}
             if rows.setdefault(_plain(name.casefold().removeprefix(prefix)), row) != row:
-                raise InputError(f"{name} has two rows that differ.", "Keep one of them.")
+                raise InputError(f"{name!r} has two rows that differ.", "Keep one of them.")
     return rows
+
+
+def _facts(table: Table, column: Column) -> list[str]:
+    """A column's cells, empty where missing, with numbers as Python reads them."""
+    # A treatment may be `none`, and an amyloid status `-`.
+    levels = ["none"] * (not column.has_numbers) + ["-"] * ("+" in column.cells)
+    mark = table.decimal_mark or shown_mark(column.cells)
+
+    def fact(cell: str) -> str:
+        if is_missing(cell):
+            return cell if cell.lower() in levels else ""
+        with suppress(ValueError):
+            if plain_numbers([cell]) != [value := to_number(cell, mark)]:
+                return f"{value:.15g}"
+        return cell
+
+    return [fact(unicodedata.normalize("NFKC", cell)) for cell in column.cells]

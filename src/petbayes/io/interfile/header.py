@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from petbayes.core.arrays import Singles
 from petbayes.core.errors import InputError, blame
 from petbayes.core.frames import Frames
+from petbayes.io.volumes import MAX_VOLUMES
 
 MAX_HEADER_BYTES = 1 << 20
-MAX_FRAMES = 10_000
 MAX_SIZE = 8192
 """The longest axis of an array, and the most rings or detectors in a ring."""
 
@@ -153,7 +153,7 @@ class Header:
     def map_frames(self, count: int) -> list[NDArray[Any]]:
         """Per frame, its `count` numbers as stored, mapped into memory."""
         dtype = self._dtype()
-        frames = self.integer("number of time frames", 0, MAX_FRAMES, default=1) or 1
+        frames = self.integer("number of time frames", 0, MAX_VOLUMES, default=1) or 1
         length = count * dtype.itemsize
         start = self.integer("data starting block", 0, 1 << 40, default=0) * _BLOCK_BYTES
         start = self.integer("data offset in bytes", 0, 1 << 52, default=start)

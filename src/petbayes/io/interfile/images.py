@@ -1,19 +1,28 @@
 """Images: `.hv` and `.v`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from petbayes.core.errors import InputError
+from petbayes.core.arrays import Singles
+from petbayes.core.errors import InputError, blame
 from petbayes.core.frames import Frames
-from petbayes.core.image import Grid, Image
+from petbayes.core.image import Image
 from petbayes.core.scanner import POSITIONS
 from petbayes.io.interfile.header import Header, Keys, write_header
+from petbayes.io.volumes import Volumes, checked_grid
 from petbayes.projection.lattice import Alignment
 
 
 def read_image(path: Path) -> Image:
     """(x, y, z[, frames]) in float32, with the affine that STIR gives it."""
+    with blame(path):
+        return open_interfile(path).load()
+
+
+def open_interfile(path: Path) -> Volumes:
+    """Check the header. The frames are read later."""
     header = Header.read(path)
     if header.word("PET data type", "image") != "image":
         raise InputError("This is a sinogram, not an image.", "Give an image.", path)
@@ -27,13 +36,18 @@ def read_image(path: Path) -> Image:
         step = header.number(f"scaling factor (mm/pixel) [{axis + 1}]", 1e-3, 1e3)
         first = header.number(f"first pixel offset (mm) [{axis + 1}]", -1e5, 1e5, -centre * step)
         affine[axis, axis], affine[axis, 3] = step, first
-    stored = header.map_frames(x * y * z)
-    values = np.empty((x, y, z, len(stored)), np.float32)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for frame, numbers in enumerate(stored):
-            values[..., frame] = numbers.reshape(z, y, x).T * header.scales(frame, z)
-    grid = Grid((x, y, z), np.diag([*POSITIONS[header.position], 1.0]) @ affine)
-    return Image(values if len(stored) > 1 else values[..., 0], grid)
+    affine = np.diag([*POSITIONS[header.position], 1.0]) @ affine
+    grid, _ = checked_grid((x, y, z), affine, np.dtype(np.float32))
+    stored = header.map_frames(grid.size)
+    scales = [header.scales(frame, z) for frame in range(len(stored))]
+
+    def read() -> Iterator[Singles]:
+        for numbers, scale in zip(stored, scales, strict=True):
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = (numbers.reshape(z, y, x).T * scale).astype(np.float32, copy=False)
+            yield values
+
+    return Volumes(grid, len(stored), read, files=(path, header.data_file))
 
 
 def write_image(
@@ -44,7 +58,7 @@ def write_image(
     if axes is None:
         raise InputError("Interfile cannot hold an oblique image.", "Write it as NIfTI.", path)
     values, data = axes.view(image.values), path.with_suffix(".v")
-    np.ascontiguousarray(values.T, "<f4").tofile(data)
+    data.write_bytes(np.ascontiguousarray(values.T, "<f4").data)
     keys: Keys = [
         ("!PET data type", "Image"),
         ("process status", "Reconstructed"),

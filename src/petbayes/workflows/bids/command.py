@@ -8,19 +8,20 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
-from petbayes.core.errors import InputError, blame, choose
+from petbayes.core.errors import InputError, blame, check_range, choose
 from petbayes.io.bids.dataset import Dataset, Scan
 from petbayes.io.bids.derivatives import Derivatives
 from petbayes.io.bids.names import Selection, as_label, name_of
 from petbayes.io.images import is_image
 from petbayes.io.inheritance import entities_of, stem_of
+from petbayes.io.text import PathLike, absolute
 from petbayes.kinetics.methods import METHODS
 from petbayes.kinetics.options import flag
 from petbayes.workflows.bids.participant import FAILED, Plan, fit_scans
 from petbayes.workflows.cluster import Scheduler
 from petbayes.workflows.fit.command import check_options, fit
 from petbayes.workflows.job import running
-from petbayes.workflows.result import PathLike, Result
+from petbayes.workflows.result import Result
 
 Names = str | Sequence[str] | None
 
@@ -102,8 +103,8 @@ def bids(
     >>> cohort.to_dataframe("occupancy")  # doctest: +SKIP
     """
     is_group = choose({"participant": False, "group": True}, level, "level")
-    dataset = Dataset.open(_absolute(bids_dir), [_absolute(each) for each in _listed(derivatives)])
-    folder = Derivatives(_absolute(out))
+    dataset = Dataset.open(absolute(bids_dir), [absolute(each) for each in _listed(derivatives)])
+    folder = Derivatives(absolute(out))
     folder.check(dataset.root)
     selection = _selection(dataset, _listed(participant_label), _listed(select))
     arguments, files = _fit_arguments(
@@ -141,10 +142,6 @@ def _listed(value: Any) -> list[str]:
     return [str(each) for each in values]
 
 
-def _absolute(path: PathLike) -> Path:
-    return Path(os.path.normpath(Path(path).absolute()))
-
-
 def _selection(dataset: Dataset, subjects: list[str], entities: list[str]) -> Selection:
     """The labels to keep, by entity."""
     selection = defaultdict(list)
@@ -174,8 +171,7 @@ def _fit_arguments(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """What `fit` gets for every scan: the settings that are not its defaults, and the images."""
     choose(METHODS, method, "--method")
-    if options.get("seed", 0) < 0:
-        raise InputError("It is negative.", "Give 0 or more.", "--seed")
+    check_range("--seed", options.get("seed"), 0, 2**63)
     defaults = signature(fit).bind_partial(**options).signature.parameters
     arguments = {name: value for name, value in options.items() if value != defaults[name].default}
     arguments["method"] = method.lower()
@@ -188,7 +184,7 @@ def _fit_arguments(
             "Give the name of a region, or a mask.",
             curves[0],
         )
-    paths = {role: _absolute(path) for role, path in files.items() if path}
+    paths = {role: absolute(path) for role, path in files.items() if path}
     for path in paths.values():
         with blame(path):
             path.stat()

@@ -27,7 +27,7 @@ from petbayes.io.bids.names import (
     selected,
 )
 from petbayes.io.bids.people import read_facts
-from petbayes.io.results import read_result_table
+from petbayes.io.writing import read_result_table
 from petbayes.workflows.bids.participant import FAILED, FITTED, Outcome, scan_row, stored_manifest
 from petbayes.workflows.job import Job
 from petbayes.workflows.result import Result

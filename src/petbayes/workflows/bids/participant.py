@@ -20,6 +20,7 @@ from petbayes.io.bids.names import name_of
 from petbayes.io.folder import MANIFEST
 from petbayes.io.images import is_image
 from petbayes.io.metadata import read_json
+from petbayes.io.text import absolute
 from petbayes.workflows.cluster import Scheduler, map_tasks
 from petbayes.workflows.fit.command import fit
 from petbayes.workflows.job import file_hash
@@ -159,7 +160,7 @@ def _is_current(manifest: dict[str, Any], request: dict[str, Any], report: bool)
 
 
 def _inputs_changed(raw: Path, hashes: dict[str, str]) -> bool:
-    paths = {Path(os.path.normpath(raw / name)): digest for name, digest in hashes.items()}
+    paths = {absolute(raw / name): digest for name, digest in hashes.items()}
     return any(not path.is_file() or file_hash(path) != digest for path, digest in paths.items())
 
 

@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from petbayes.core.errors import choose
 from petbayes.core.progress import task
 from petbayes.core.units import ACTIVITY_UNIT
-from petbayes.io.folder import staged
+from petbayes.io.text import PathLike
 from petbayes.kinetics.result import UNITS
 from petbayes.projection.memory import check_memory
 from petbayes.simulation.tracers import TRACERS
 from petbayes.workflows.job import running
-from petbayes.workflows.result import PathLike, Result
+from petbayes.workflows.result import Result
 from petbayes.workflows.simulate.files import write_curves_of_image, write_samples, write_sinograms
 from petbayes.workflows.simulate.options import Options, read_frames, read_scanner
 from petbayes.workflows.simulate.subject import Subject
@@ -77,11 +76,11 @@ def simulate(
     chosen, timing = choose(TRACERS, tracer, "--tracer"), read_frames(frames, static=static)
     options = Options(variation, psf, counts, background, noise, static, image, seed).checked()
     with running("simulate", out=out, overwrite=overwrite, report=report, threads=threads) as job:
-        geometry, grid = read_scanner(scanner)
+        geometry, grid = read_scanner(job, scanner)
         check_memory(geometry, grid, len(timing), sinograms=0 if image else 3, images=8)
         subject = Subject.of(job, chosen, labels, kinetics, timing, grid, options)
         job.record.settings.update(asdict(options), tracer=chosen.name, scanner=str(scanner))
-        with staged(Path(out), overwrite=overwrite) as folder, task("Simulating"):
+        with job.staging() as folder, task("Simulating"):
             images = subject.truth()
             tables = subject.tables(images)
             write_samples(folder, subject)

@@ -12,9 +12,10 @@ from petbayes.core.frames import Frames
 from petbayes.core.image import Grid
 from petbayes.core.scanner import Geometry
 from petbayes.io.interfile import read_geometry
+from petbayes.io.text import PathLike
 from petbayes.simulation.counts import SCANNERS
 from petbayes.simulation.curves import standard_frames
-from petbayes.workflows.result import PathLike
+from petbayes.workflows.job import Job
 
 _STATIC_FRAME = Frames(np.array([2400.0]), np.array([3600.0]))
 _MOST_FRAMES = 1000
@@ -84,10 +85,11 @@ def read_frames(frames: str | Sequence[float] | None, *, static: bool) -> Frames
         return Frames.from_durations(np.array(frames, float))
 
 
-def read_scanner(scanner: PathLike) -> tuple[Geometry, Grid]:
+def read_scanner(job: Job, scanner: PathLike) -> tuple[Geometry, Grid]:
     """The sinogram of a named scanner or a header, and a grid in it that holds a head."""
     if Path(scanner).suffix:
         geometry = read_geometry(Path(scanner))
+        job.uses("scanner", scanner)
         size = min(round(_HEAD_MM / geometry.scanner.bin_size), geometry.grid().shape[0])
     else:
         geometry, size = choose(SCANNERS, str(scanner), "--scanner")

@@ -21,7 +21,7 @@ from petbayes.simulation.phantom import TISSUE_NAMES, brain_labels
 from petbayes.simulation.tracers import Constants, Tracer, constant_maps
 from petbayes.spatial.fractions import Fractions, tissue_fractions
 from petbayes.spatial.resample import resample_labels
-from petbayes.workflows.job import Job, record_files
+from petbayes.workflows.job import Job
 from petbayes.workflows.simulate.options import Options
 
 
@@ -140,7 +140,7 @@ def _read_kinetics(job: Job, source: Any, names: dict[int, str]) -> dict[int, Co
             raise InputError(
                 "It lists a label twice, or none with a K1.", "Give a row for each tissue."
             )
-    record_files(job, "kinetics", source)
+    job.uses("kinetics", source)
     return {
         label: (k1, k2, k3, k4)
         for label, (k1, k2, k3, k4) in zip(labels.tolist(), values.tolist(), strict=True)
