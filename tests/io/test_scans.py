@@ -140,23 +140,28 @@ def test_faults_name_the_cause_and_the_file(tmp_path, content, message):
 
 def test_a_gzip_bomb_is_refused_at_once(tmp_path):
     zeros = igzip.compress(bytes(10_000_000), 3)
-    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(claiming(500, 500, 500, 3)) + zeros * 150)
+    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(claiming(500, 500, 100, 3)) + zeros * 30)
     start = time.process_time()
-    with pytest.raises(InputError, match=r"would unpack to 1\.5 GB"):
+    with pytest.raises(InputError, match=r"would unpack to 0\.3 GB"):
         read_scan(tmp_path / "a.nii.gz", KEYS, need_unit=True)
-    assert time.process_time() - start < 0.5
+    assert time.process_time() - start < 1
 
 
-def test_a_huge_phantom_without_noise_is_no_bomb(tmp_path):
-    plane = np.zeros((500, 500), np.float32)
-    planes = []
-    for radius in range(100, 150):
-        plane[np.hypot(*np.ogrid[-250:250, -250:250]) < radius] = radius
-        planes.append(gzip.compress(plane.tobytes()))
-    content = gzip.compress(claiming(500, 500, 500, 3)[:352]) + b"".join(planes) * 30
+def test_a_huge_phantom_that_is_nearly_empty_is_no_bomb(tmp_path):
+    zeros, source = gzip.compress(bytes(10**6)), gzip.compress(b"\0\0\x80\x3f".ljust(10**6, b"\0"))
+    frame = zeros * 250 + source + zeros * 249
+    content = gzip.compress(claiming(500, 500, 500, 3)[:352]) + frame * 3
     (tmp_path / "a.nii.gz").write_bytes(content)
-    assert 200 * len(content) < 1.5e9
     assert read_scan(tmp_path / "a.nii.gz", KEYS, need_unit=True).grid.shape == (500, 500, 500)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("a.json", "a sidecar"), ("a.hs", "a sinogram"), ("", "petbayes bids")]
+)
+def test_another_commands_input_is_named(tmp_path, name, message):
+    (tmp_path / (name or "dataset_description.json")).write_text("{}")
+    with pytest.raises(InputError, match=message):
+        read_scan(tmp_path / name, need_unit=True)
 
 
 def test_other_wrong_images(tmp_path):

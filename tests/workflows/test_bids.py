@@ -332,6 +332,13 @@ def test_a_group_result_with_other_numbers_is_kept(cohort):
     assert len(petbayes.load(earlier / "group.1").to_dataframe("occupancy")) == 8
 
 
+def test_the_group_level_leaves_out_a_scan_whose_blood_was_corrected_since(cohort):
+    cohort.add_raw("sub-1_ses-blocked", dose=1.25, TracerName="A")
+    result = group(cohort)
+    assert "1" not in list(result.to_dataframe("occupancy")["subject"])
+    assert "blood.tsv has changed since its fit" in result.record.warnings[0]
+
+
 def test_the_group_level_names_what_would_mislead(cohort):
     run(cohort, participant_label="2", vb=0.05)
     shutil.rmtree(cohort.root / "sub-3")

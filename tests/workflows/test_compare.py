@@ -7,6 +7,7 @@ from scipy import stats
 import petbayes
 from petbayes import InputError
 from petbayes.core.image import Image
+from petbayes.report.sections import sections_of
 from tests.report import samples
 
 NAMES = ["a", "b", "c", "d", "e", "f"]
@@ -94,3 +95,12 @@ def test_what_cannot_be_compared_is_refused(others, options, message, tmp_path):
     with pytest.raises(InputError, match=message):
         petbayes.compare(samples.regional_fit(NAMES), *others(), **options, out=tmp_path / "out")
     assert not list(tmp_path.iterdir())
+
+
+def test_many_results_are_all_tabulated_and_the_first_few_drawn():
+    fits = {f"fit {n}": samples.regional_fit(NAMES, scale=1 + n / 10) for n in range(12)}
+    result = petbayes.compare(fits)
+    agreement, regions = sections_of(result)
+    assert (len(agreement.tables[0].rows), len(agreement.charts)) == (11, 2 * 7)
+    assert len(regions.tables[0].rows) == 8 * len(NAMES)
+    assert "11 results differ by a median 9.5% to 71.0%" in repr(result)

@@ -36,8 +36,10 @@ _MILLIMETRES = {1: 1e3, 3: 1e-3}
 
 _DEFLATE_LIMIT = 1032
 """No gzip file unpacks to more than this many times its size."""
-_BOMB_BYTES, _BOMB_RATIO, _REPACK_RATIO = 1 << 30, 200, 30
-"""A file that unpacks to more than the first two is suspect. Scans pack about 2 to 20 times."""
+_BOMB_BYTES, _BOMB_RATIO = 1 << 28, 200
+"""A file that unpacks to more than both is suspect. Scans pack about 2 to 20 times."""
+_SEARCHED_BYTES = 2 * 10**9
+"""Of a suspect, for a second value. That covers the largest volume."""
 _CHUNK = 1 << 20
 
 
@@ -125,7 +127,9 @@ def _parsing() -> Iterator[None]:
     except InputError:
         raise
     except _HEADER_ERRORS as error:
-        raise InputError(f"Its header is damaged ({error}).", "Convert it again.") from None
+        raise InputError(
+            f"Its header is damaged ({str(error) or 'it claims too much'}).", "Convert it again."
+        ) from None
 
 
 def _streamed(
@@ -154,18 +158,20 @@ def _check_size(path: Path, offset: int, values: int) -> None:
         packed = isinstance(stream, igzip.IGzipFile)
     if not 0 <= offset <= _MAX_OFFSET or needed > size * (_DEFLATE_LIMIT if packed else 1):
         raise truncated()
-    if needed > max(_BOMB_BYTES, _BOMB_RATIO * size) and _packs_again(path):
+    if needed > max(_BOMB_BYTES, _BOMB_RATIO * size) and _is_blank(path, offset, values):
         raise InputError(
             f"Its {size / 1e6:.1f} MB would unpack to {needed / 1e9:.1f} GB of one value repeated.",
             "Check the file. If it is right, unpack it with gunzip first.",
         )
 
 
-def _packs_again(path: Path) -> bool:
-    """A phantom without noise packs well too, but only next to nothing packs well twice."""
-    with path.open("rb") as file:
-        content = file.read(_MAX_OFFSET)
-    return len(content) > _REPACK_RATIO * len(isal_zlib.compress(content))
+def _is_blank(path: Path, offset: int, length: int) -> bool:
+    """A mask or a phantom without noise packs as well as a bomb, but holds more than one value."""
+    with _reading(path) as stream:
+        stream.seek(offset)
+        blank = stream.read(8) * (_CHUNK // 8)
+        chunks = range(8, min(length, _SEARCHED_BYTES), _CHUNK)
+        return all(blank.startswith(stream.read(_CHUNK)) for _ in chunks)
 
 
 def _read_values(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

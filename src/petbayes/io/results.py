@@ -53,6 +53,12 @@ def write_manifest(folder: Path, outputs: Outputs) -> None:
 
 def read_outputs(folder: Path) -> Outputs:
     """Read what `write_outputs` and `write_manifest` wrote."""
+    if folder.is_dir() and not (folder / MANIFEST).exists():
+        raise InputError(
+            f"It holds no result, since it has no {MANIFEST}.",
+            "Give the folder that a command's --out named, or one in a study's derivatives/fits.",
+            folder,
+        )
     with blame(folder / MANIFEST):
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())

@@ -18,6 +18,10 @@ MAX_CELLS = 5_000_000
 MAX_COLUMNS = 50_000
 _BOMB_BYTES, _BOMB_RATIO = 1 << 20, 100
 """A workbook that unpacks to more than both holds no table: those pack about 5 to 20 times."""
+_MISTAKES = {
+    ".json": ("This is a sidecar.", "Give the table or image that it describes."),
+    ".hs": ("This is a sinogram.", "Sinograms go to `petbayes recon` or `petbayes dynamic`."),
+}
 
 Row = tuple[int, list[str]]
 """A line's number and its cells."""
@@ -31,6 +35,8 @@ def layouts(source: TableSource) -> Iterator[Iterator[Row]]:
         yield _typed(_frame_rows(source))
         return
     content = read_bytes(path, MAX_TABLE_BYTES)
+    if mistake := _MISTAKES.get(path.suffix.lower()):
+        raise InputError(*mistake)
     if content.startswith(b"PK\x03\x04"):  # some PMOD files are workbooks under another name
         yield from map(_typed, _sheets(content))
     elif content.startswith(b"\xd0\xcf\x11\xe0"):

@@ -16,6 +16,7 @@ from petbayes.core.threads import thread_count
 from petbayes.io.curves import TableScan as TableScan
 from petbayes.io.curves import read_curves
 from petbayes.io.images import is_image, open_image
+from petbayes.io.inheritance import DESCRIPTION
 from petbayes.io.sidecar import (
     Acquisition,
     SidecarSource,
@@ -141,11 +142,12 @@ def read_scan(
         return read_curves(data, sidecar, need_unit=need_unit)
     name = source_name(data, "data")
     with blame(name):
+        if (path := as_path(data)) and (path / DESCRIPTION).exists():
+            raise InputError("This is a BIDS dataset.", "Fit it with `petbayes bids`.")
         stored = open_image(data)
         if stored.count == 1:
             raise InputError("It holds a single frame.", "Give a dynamic (4D) image.")
-        path = as_path(data) or next(iter(stored.files), None)
-        found = find_sidecar(path, sidecar, stored.keys)
+        found = find_sidecar(path or next(iter(stored.files), None), sidecar, stored.keys)
         frames = require_frames(found, stored.count)
         acquisition = to_acquisition(found, frames, need_unit=need_unit, files=stored.files)
     notes = [*acquisition.warnings, *stored.warnings]

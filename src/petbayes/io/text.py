@@ -34,7 +34,7 @@ def read_bytes(path: Path, most: int) -> bytes:
     with path.open("rb") as stream:
         content = stream.read(most + 1)
     if content.startswith(b"\x1f\x8b"):
-        raise InputError("It is compressed, and not a NIfTI image.", "Unpack it with gunzip.")
+        raise InputError("It is compressed.", "If it is the right file, unpack it with gunzip.")
     if len(content) > most:
         raise InputError(
             f"It is larger than {most >> 20} MB, the limit for a file of its kind.",

@@ -1,15 +1,17 @@
 """Results side by side."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from petbayes.core.outputs import Outputs
 from petbayes.report.agreement import agreement_charts
 from petbayes.report.content import Chart, Section
-from petbayes.report.digest import estimate_columns, main_parameter
+from petbayes.report.digest import MOST_COMPARED, estimate_columns, main_parameter
 from petbayes.report.estimates import interval_charts
 from petbayes.report.layers import layer, view_of
 from petbayes.report.maps import map_chart
-from petbayes.report.text import tabulate, unit_of
+from petbayes.report.text import axis_label, tabulate, unit_of
 
 _LONGEST_NAME = 16
 
@@ -22,17 +24,32 @@ def comparison_sections(outputs: Outputs) -> list[Section]:
         " hold 95% of them. The grey line of a scatter plot is that of identity."
     )
     table = tabulate(outputs.tables["agreement"], units)
+    if len(outputs.record.summary["results"]) > MOST_COMPARED:
+        caption += f" The plots and the regions below are of the first {MOST_COMPARED} results."
+        outputs = _first_results(outputs)
     charts = [*_regional_charts(outputs), *_voxel_charts(outputs)]
     sections = [Section("agreement", "Agreement", caption, charts, [table], tables_first=True)]
     if "regions" in outputs.tables:
         regions = outputs.tables["regions"]
         estimate, _, low, high = estimate_columns(parameter)
-        label = f"{parameter} ({unit_of(parameter, units) or 'no unit'})"
+        label = axis_label(parameter, units)
         charts = interval_charts(regions, "region", (estimate, low, high), label, by="result")
         sections.append(Section("estimates", "Regions", "", charts, [tabulate(regions, units)]))
     if outputs.images:
         sections.append(_maps(outputs))
     return sections
+
+
+def _first_results(outputs: Outputs) -> Outputs:
+    summary = outputs.record.summary
+    names = summary["results"][:MOST_COMPARED]
+    tables = {name: table[table["result"].isin(names)] for name, table in outputs.tables.items()}
+    images = {
+        name: image
+        for name, image in outputs.images.items()
+        if int(name.rpartition("_")[2]) <= MOST_COMPARED
+    }
+    return Outputs(replace(outputs.record, summary=summary | {"results": names}), tables, images)
 
 
 def _charts(

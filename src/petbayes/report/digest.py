@@ -11,6 +11,9 @@ from petbayes.core.image import Image
 from petbayes.core.outputs import Outputs
 from petbayes.report.text import cell, counted, number, spelled_out, unit_of, with_unit
 
+MOST_COMPARED = 8
+"""The results of a comparison that are named in its headline, and drawn."""
+
 _SAMPLED_VOXELS = 200_000
 _FAINT = 0.05
 _SHORT_TABLES = ("accuracy", "agreement", "overview", "scans", "kinpar", "regions", "truth")
@@ -156,7 +159,10 @@ def _comparison_headline(outputs: Outputs) -> str:
         )
         for name, rows in outputs.tables["agreement"].groupby("result", sort=False)
     ]
-    reference = outputs.record.summary["results"][0]
+    reference, *others = outputs.record.summary["results"]
+    if len(others) >= MOST_COMPARED:
+        low, high = np.nanpercentile(outputs.tables["agreement"]["median_difference"], [0, 100])
+        differences = [f"{len(others):,} results differ by a median {low:.1f}% to {high:.1f}%"]
     return f"In {main_parameter(outputs)}, against {reference}: {'; '.join(differences)}."
 
 

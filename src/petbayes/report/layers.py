@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from petbayes.core.image import Grid, Image
 from petbayes.core.outputs import Outputs
-from petbayes.report.digest import finite_sample, main_parameter, occupied
+from petbayes.report.digest import MOST_COMPARED, finite_sample, main_parameter, occupied
 from petbayes.report.text import unit_of
 
 _TITLES = {
@@ -63,7 +63,7 @@ def layer(outputs: Outputs, name: str) -> Layer:
     values = finite_sample(outputs.images.get(f"{name}_truth", image).values)
     if name.startswith("result_"):  # compared maps share one scale
         maps = [each.values for key, each in outputs.images.items() if key.startswith("result_")]
-        values = np.concatenate([finite_sample(each) for each in maps])
+        values = np.concatenate([finite_sample(each) for each in maps[:MOST_COMPARED]])
     is_discrete = name in ("order", "findings", "status") and bool((values % 1 == 0).all())
     colour_map = "viridis"
     if name in _UNDERLAYS:

@@ -17,7 +17,7 @@ from petbayes.report.estimates import interval_charts
 from petbayes.report.layers import layer, view_of
 from petbayes.report.maps import map_chart, map_sections
 from petbayes.report.reconstruction import reconstruction_sections
-from petbayes.report.text import tabulate, unit_of, with_unit
+from petbayes.report.text import axis_label, tabulate, with_unit
 
 
 def sections_of(outputs: Outputs) -> list[Section]:
@@ -56,21 +56,15 @@ def _estimate_sections(outputs: Outputs) -> list[Section]:
         return []
     charts = []
     if parameter in table and "region" in table:
-        label = f"{parameter} ({unit_of(parameter, units) or 'no unit'})"
+        label = axis_label(parameter, units)
         columns = parameter, f"{parameter}_lo", f"{parameter}_hi"
         charts = interval_charts(table, "region", columns, label)
     elif "mean" in table and "region" in table:
         label = with_unit("Mean activity", units.get("mean") or units.get("activity") or "a.u.")
         charts = interval_charts(table, "region", ("mean", "lo", "hi"), label)
     tables = [tabulate(table, units), *(tabulate(each, {}) for each in _statuses(outputs))]
-    return [
-        Section(
-            "estimates",
-            "Estimates" if parameter or charts else "Result",
-            charts=charts,
-            tables=tables,
-        )
-    ]
+    title = "Estimates" if parameter or charts else "Result"
+    return [Section("estimates", title, charts=charts, tables=tables)]
 
 
 def _demo_sections(outputs: Outputs) -> list[Section]:

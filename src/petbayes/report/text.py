@@ -95,6 +95,11 @@ def with_unit(name: str, unit: str) -> str:
     return f"{name} ({unit})" if unit else name
 
 
+def axis_label(name: str, units: Mapping[str, str]) -> str:
+    """Like `with_unit`, but an axis says so if it has none."""
+    return with_unit(name, unit_of(name, units) or "no unit")
+
+
 def spelled_out(parameter: str) -> str:
     """`total distribution volume (VT)`."""
     return f"{_MEANINGS[parameter]} ({parameter})" if parameter in _MEANINGS else parameter

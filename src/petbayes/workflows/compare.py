@@ -149,13 +149,16 @@ def _side(name: str, source: Any, parameter: str) -> _Side:
             columns = {parameter: table.numbers(table.require(parameter))}
             regions = pd.DataFrame({"region": table.require("region").cells} | columns)
         return _Side(name, regions, None)
+    if "scans" in source.tables:
+        raise InputError("It holds a whole study.", "Give its scans, in derivatives/fits.", name)
     regions = source.tables.get("kinpar", source.tables.get("truth", pd.DataFrame()))
     if parameter == "activity" and "regions" in source.tables:
         names = dict(zip(("mean", "sd", "lo", "hi"), estimate_columns(parameter), strict=True))
         regions = source.tables["regions"].rename(columns=names)
     image = source.images.get(parameter)
     if parameter not in regions.select_dtypes("number") and (not image or image.values.ndim > 3):
-        offered = dict.fromkeys(map(str, [*regions.select_dtypes("number"), *source.images]))
+        maps = [name for name, each in source.images.items() if each.values.ndim == 3]
+        offered = dict.fromkeys(map(str, [*regions.select_dtypes("number"), *maps]))
         known = [name for name in offered if not name.endswith(("_sd", "_lo", "_hi"))]
         raise InputError(
             f"It has no {parameter}, but {', '.join(known) or 'nothing to compare'}.",

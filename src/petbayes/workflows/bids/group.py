@@ -27,9 +27,11 @@ from petbayes.io.bids.names import (
     selected,
 )
 from petbayes.io.bids.people import read_facts
+from petbayes.io.folder import MANIFEST
+from petbayes.io.text import absolute
 from petbayes.io.writing import read_result_table
 from petbayes.workflows.bids.participant import FAILED, FITTED, Outcome, scan_row, stored_manifest
-from petbayes.workflows.job import Job
+from petbayes.workflows.job import Job, file_hash
 from petbayes.workflows.result import Result
 
 _PER_SCAN = ("sub", "ses", "task", "run", "trc")
@@ -60,6 +62,15 @@ class Stored:
         """What it shares with the results that it may be compared with."""
         tracer = {"trc": self.request["tracer"].upper()} if self.request["tracer"] else {}
         return name_of(tracer | {k: v for k, v in self.entities.items() if k not in _PER_SCAN})
+
+    def changed_input(self, raw: Path) -> Path | None:
+        """A file that is no longer what was fitted. Only those touched since then are hashed."""
+        fitted = (self.folder / MANIFEST).stat().st_mtime
+        for name, digest in self.request["files"].items():
+            path = absolute(raw / name)
+            if path.is_file() and path.stat().st_ctime >= fitted and file_hash(path) != digest:
+                return path
+        return None
 
 
 def choose_results(
@@ -166,18 +177,20 @@ def _compare(
 
 
 def _usable(job: Job, dataset: Dataset, results: Sequence[Stored]) -> list[Stored]:
-    """The results that have regions, and whose scan the dataset still holds."""
+    """The results that have regions, and are of the scans as the dataset now holds them."""
     usable = []
     for each in results:
         if each.request["raw"] and not os.path.lexists(dataset.root / each.request["raw"]):
             job.warn(f"{each.folder.name} is left out: {dataset.root} no longer holds its scan.")
+        elif changed := each.changed_input(dataset.root):
+            job.warn(f"{each.folder.name} is left out: {changed} has changed since its fit.")
         elif "kinpar" not in each.manifest["tables"]:
             job.warn(f"{each.folder.name} is left out: it has maps, but no regions.")
         else:
             usable.append(each)
     if not usable:
         raise InputError(
-            "No scan of this dataset has regional estimates here.",
+            "No scan of this dataset, as it is now, has regional estimates here.",
             "Run the participant level on curves, or on images with --regions.",
             results[0].folder.parent,
         )

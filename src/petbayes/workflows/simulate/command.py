@@ -14,7 +14,7 @@ from petbayes.simulation.tracers import TRACERS
 from petbayes.workflows.job import running
 from petbayes.workflows.result import Result
 from petbayes.workflows.simulate.files import write_curves_of_image, write_samples, write_sinograms
-from petbayes.workflows.simulate.options import Options, read_frames, read_scanner
+from petbayes.workflows.simulate.options import BACKGROUND, Options, read_frames, read_scanner
 from petbayes.workflows.simulate.subject import Subject
 
 
@@ -30,7 +30,7 @@ def simulate(
     scanner: PathLike = "slice",
     psf: float | None = None,
     counts: float | None = None,
-    background: float = 0.2,
+    background: float = BACKGROUND,
     image: bool = False,
     noise: float | None = None,
     seed: int = 0,

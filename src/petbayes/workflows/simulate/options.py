@@ -17,6 +17,8 @@ from petbayes.simulation.counts import SCANNERS
 from petbayes.simulation.curves import standard_frames
 from petbayes.workflows.job import Job
 
+BACKGROUND = 0.2
+
 _STATIC_FRAME = Frames(np.array([2400.0]), np.array([3600.0]))
 _MOST_FRAMES = 1000
 _HEAD_MM = 256.0
@@ -43,9 +45,11 @@ class Options:
         check_range("--noise", self.noise, 0, 10)
         check_range("--seed", self.seed, 0, 2**63)
         if self.image:
-            if self.static or self.counts is not None:
+            if self.static or self.counts is not None or self.background != BACKGROUND:
                 raise InputError(
-                    "--static and --counts are for sinograms.", "Set an image's --noise.", "--image"
+                    "--static, --counts and --background are for sinograms.",
+                    "Set an image's --noise.",
+                    "--image",
                 )
             return replace(self, noise=0.1 if self.noise is None else self.noise)
         if self.noise:
