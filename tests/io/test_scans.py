@@ -140,7 +140,8 @@ def test_faults_name_the_cause_and_the_file(tmp_path, content, message):
 
 def test_a_gzip_bomb_is_refused_at_once(tmp_path):
     zeros = igzip.compress(bytes(10_000_000), 3)
-    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(claiming(500, 500, 100, 3)) + zeros * 30)
+    header = gzip.compress(claiming(500, 500, 100, 3)[:352])
+    (tmp_path / "a.nii.gz").write_bytes(header + zeros * 30)
     start = time.process_time()
     with pytest.raises(InputError, match=r"would unpack to 0\.3 GB"):
         read_scan(tmp_path / "a.nii.gz", KEYS, need_unit=True)

@@ -127,9 +127,8 @@ def _parsing() -> Iterator[None]:
     except InputError:
         raise
     except _HEADER_ERRORS as error:
-        raise InputError(
-            f"Its header is damaged ({str(error) or 'it claims too much'}).", "Convert it again."
-        ) from None
+        cause = str(error) or "it claims too much"
+        raise InputError(f"Its header is damaged ({cause}).", "Convert it again.") from None
 
 
 def _streamed(

@@ -117,7 +117,7 @@ def _check_disk(folder: Path, geometry: Geometry, frames: int) -> None:
     needed, free = 4 * math.prod(geometry.shape) * (2 * frames + 1), shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
-            f"The sinograms need {needed / 1e9:,.1f} GB, and the disk has {free / 1e9:,.1f} GB.",
+            f"The sinograms need {needed / 1e9:.3g} GB, and the disk has {free / 1e9:.3g} GB.",
             "Choose another folder, fewer frames, or more --span or --mashing.",
             "--out",
         )
