@@ -1,1 +1,1 @@
-"""The accuracy and speed of `petbayes fit` by sbl and bma, with its default settings."""
+"""The accuracy of `petbayes fit`, and of its model of the blood."""

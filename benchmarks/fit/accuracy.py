@@ -3,14 +3,11 @@
 python -m benchmarks.fit.accuracy
 """
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
 import petbayes
-from benchmarks.fit.setting import covered, fit
+from benchmarks.fit.setting import DATA, covered, fit
 from benchmarks.kinetics_paper import setting as paper
 from benchmarks.kinetics_paper.noise import HEADER, LEVELS, PUBLISHED_BP, PUBLISHED_VT
 from benchmarks.kinetics_paper.output import print_table
@@ -95,7 +92,7 @@ def pbr28(folder):
 if __name__ == "__main__":
     paper_protocol(np.random.default_rng(101))
     coverage(np.random.default_rng(102))
-    if (data := Path(os.environ.get("PETBAYES_DATA", "../shared/data"))).is_dir():
-        pbr28(data / "pbr28")
+    if DATA.is_dir():
+        pbr28(DATA / "pbr28")
     else:
         print("The real scans are absent: set PETBAYES_DATA to their folder.")

@@ -1,5 +1,8 @@
 """What these benchmarks share."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 from scipy import ndimage
 
@@ -8,6 +11,7 @@ from benchmarks.kinetics_paper import setting as paper
 from petbayes.core.inputs import PlasmaInput
 from petbayes.io.sidecar import sidecar_keys
 
+DATA = Path(os.environ.get("PETBAYES_DATA", "../shared/data"))
 PAPER_BLOOD = PlasmaInput(paper.PLASMA.time, paper.PLASMA.values, paper.PLASMA.values)
 FWHM = 2.4
 """Voxels: of the scanner's blur, and of the noise's correlation."""

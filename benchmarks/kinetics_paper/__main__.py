@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 import petbayes
+from benchmarks.fit.setting import DATA
 from benchmarks.kinetics_paper import grids, noise, phantoms
-from benchmarks.kinfitr import data_folder
 from petbayes.core.anatomy import in_grey_matter
 from petbayes.core.threads import using_threads
 
@@ -17,7 +17,7 @@ CEREBELLUM = ["Left-Cerebellum-Cortex", "Right-Cerebellum-Cortex"]
 
 def real_scans():
     """SBL against SRTM in the grey matter of ds004869, where that study is at hand."""
-    if not (paths := sorted(data_folder().glob("ds004869/derivatives/**/*_tacs.tsv"))):
+    if not (paths := sorted(DATA.glob("ds004869/derivatives/**/*_tacs.tsv"))):
         print("\nds004869 is skipped: set PETBAYES_DATA to the folder that holds it.")
         return {}
     binding = {}

@@ -4,7 +4,8 @@ from scipy.interpolate import PchipInterpolator
 from scipy.optimize import least_squares
 
 from petbayes.blood.fitting import fit_two_terms, monotone_cubic
-from petbayes.blood.fractions import PARENT_MODELS, fit_parent_fraction, fit_ratio
+from petbayes.blood.parent import PARENT_MODELS, fit_parent_fraction
+from petbayes.blood.ratio import fit_ratio
 
 TIME = np.array([60.0, 180, 300, 600, 1200, 2400, 3600, 5400])
 FINE = np.linspace(0, 9000, 500)

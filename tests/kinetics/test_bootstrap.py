@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.kinetic_methods import tissue
+from benchmarks.fit.tissues import tissue
 from petbayes.core.threads import using_threads
 from petbayes.kinetics.bootstrap import bootstrap
 from petbayes.kinetics.methods import METHODS

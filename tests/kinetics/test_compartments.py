@@ -3,7 +3,7 @@ import pytest
 from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares
 
-from benchmarks.kinetic_methods import FRAMES, PLASMA, REFERENCE, tissue
+from benchmarks.fit.tissues import FRAMES, PLASMA, REFERENCE, tissue
 from petbayes.core.errors import InputError
 from petbayes.kinetics.compartments import (
     Exponentials,

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks import kinfitr
-from benchmarks.kinetic_coverage import CASES, choose
-from benchmarks.kinetic_methods import FRAMES, tissue
+from benchmarks.fit import kinfitr
+from benchmarks.fit.coverage import CASES, choose
+from benchmarks.fit.tissues import FRAMES, tissue
 from benchmarks.kinetics_paper import noise, setting
 from petbayes.kinetics.result import Status
 from petbayes.simulation.curves import two_tissue_curves

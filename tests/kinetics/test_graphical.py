@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.kinetic_methods import FRAMES, PLASMA, REFERENCE, tissue
+from benchmarks.fit.tissues import FRAMES, PLASMA, REFERENCE, tissue
 from petbayes.core.errors import InputError
 from petbayes.core.frames import Frames
 from petbayes.core.inputs import ReferenceInput

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.kinetic_methods import tissue
+from benchmarks.fit.tissues import tissue
 from petbayes.kinetics.sbl_paper import ITERATIONS, PaperSparseBayes
 
 

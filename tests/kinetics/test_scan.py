@@ -53,8 +53,17 @@ def test_an_empty_frame_does_not_take_all_the_weight():
 def test_a_slow_region_of_30_voxels_keeps_its_vt_and_spares_the_rest(method):
     curves, constants, model = scan({SLOW: 30, ORDINARY: 10_000}, 0.02, method=method, voxels=True)
     ratio = model.fit(curves).main.value / simulated.distribution_volume(constants)
-    np.testing.assert_allclose([np.median(ratio[:30]), np.median(ratio[30:])], 1, atol=0.05)
+    # Over seeds, the median of 30 is 2% low with an sd of 1.3%.
+    assert np.median(ratio[:30]) == pytest.approx(1, abs=0.06)
+    assert np.median(ratio[30:]) == pytest.approx(1, abs=0.01)
     assert model.models[model.groups[-1]].rate_range[0] == pytest.approx(SLOWEST_RATE)
+
+
+@pytest.mark.parametrize("method", ["sbl", "bma", "spectral"])
+@pytest.mark.parametrize("tissue", [(0.3, 0.15, 0.1, 0.06), (0.6, 0.9, 0, 1)], ids=["slow", "flow"])
+def test_k1_is_neither_inflated_by_noise_nor_cut_off(method, tissue):
+    curves, constants, model = scan({tissue: 3000}, 0.1, method=method, voxels=True)
+    assert np.nanmean(model.fit(curves)["K1"].value) == pytest.approx(constants[0, 0], rel=0.07)
 
 
 @pytest.mark.parametrize("level", [0.01, 0.1, 0.4])

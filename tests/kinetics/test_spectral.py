@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import nnls
 
-from benchmarks.kinetic_methods import PLASMA, tissue
+from benchmarks.fit.tissues import PLASMA, tissue
 from petbayes.kinetics.model import Survey
 from petbayes.kinetics.options import Options
 from petbayes.kinetics.spectral import PENALTIES, Depict, Spectral
@@ -38,7 +38,7 @@ def test_depict_meets_the_conditions_for_the_minimum(penalty):
     curves, fitted = (each * np.sqrt(scan.weights) for each in (scan.curves, fit.curve.value))
     bound = penalty * np.linalg.norm(curves, axis=1)
     assert np.abs(2 * (curves - fitted) @ basis).max(axis=1) == pytest.approx(bound, rel=1e-3)
-    amplitudes = model.solve(*model.dictionary.project(scan.curves))[1]
+    amplitudes = model.solve(scan.curves).amplitudes
     gain = 2 * np.sum((curves - fitted) * fitted, axis=1)
     assert gain == pytest.approx(bound * np.abs(amplitudes).sum(axis=1), rel=1e-4)
 

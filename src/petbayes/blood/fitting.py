@@ -1,6 +1,6 @@
-"""The two numerical tools of the blood model.
+"""Curves through blood samples.
 
-They are written in NumPy because importing SciPy's takes many times as long as the whole model.
+The fit and the interpolant are NumPy, since importing SciPy's takes longer than the whole model.
 """
 
 from collections.abc import Callable
@@ -17,6 +17,19 @@ _GRID = 24
 _DAMPINGS = 10.0 ** np.arange(-9.0, 4.0)
 _MAX_STEPS = 60
 _STEP = 1e-6
+
+
+@dataclass(frozen=True)
+class Model:
+    """A fitted curve and the name of its form."""
+
+    name: str
+    curve: Curve
+
+
+def constant(value: float, name: str = "constant") -> Model:
+    """A level curve."""
+    return Model(name, lambda at: np.full(np.shape(at), value))
 
 
 @dataclass(frozen=True)

@@ -5,21 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from petbayes.blood import fractions
 from petbayes.blood.activity import TAIL_MODEL, through_samples, time_grid
 from petbayes.blood.checks import check_ratio, check_reach, check_rise
+from petbayes.blood.fitting import constant
+from petbayes.blood.parent import parent_fraction
+from petbayes.blood.ratio import completed, plasma_to_blood
 from petbayes.blood.samples import (
+    Marked,
     Points,
     breaks,
     from_injection,
     is_continuous,
-    joined,
     merge,
     near,
 )
-from petbayes.core.arrays import Bools, Floats
+from petbayes.core.arrays import Floats
 from petbayes.core.blood import ACTIVITIES, BloodSamples, Quantity, Series
-from petbayes.core.errors import InputError, blame
+from petbayes.core.errors import blame
 from petbayes.core.frames import Frames
 from petbayes.core.inputs import PlasmaInput
 from petbayes.core.units import ACTIVITY_UNIT
@@ -29,10 +31,7 @@ if TYPE_CHECKING:
 
 MARGIN = 120.0
 """Seconds by which the input outlasts the scan, so that a delay can shift it."""
-_POSSIBLE_RATIO = (0.02, 50.0)
-
-Marked = tuple[Series, Bools]
-"""A series, and which of its samples were used."""
+_AS_GIVEN = constant(1.0, "as given")
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +77,12 @@ class BloodFit:
             }
             for s, kept in self.samples
         ]
-        fits = [{"quantity": name, "time": time, "value": y} for name, y in self.curves.items()]
+        # A plot resolves no more than half a second at first, and half a percent of the time later.
+        shown = np.unique((np.log(np.maximum(time, 0) + 100) / 0.005).round(), return_index=True)[1]
+        fits = [
+            {"quantity": name, "time": time[shown], "value": values[shown]}
+            for name, values in self.curves.items()
+        ]
         return {
             "input": used,
             "blood_samples": pd.concat(map(pd.DataFrame, samples), ignore_index=True),
@@ -136,7 +140,7 @@ def _as_it_stands(series: tuple[Series, ...], end: float) -> BloodFit:
         PlasmaInput(time, aif, whole_blood),
         {"plasma": plasma, "whole_blood": whole_blood, "parent_fraction": fraction},
         tuple((one, np.ones(len(one.time), bool)) for one in series),
-        {"parent_fraction_model": "as given"},
+        {"parent_fraction_model": _AS_GIVEN.name},
         tuple(warnings),
     )
 
@@ -154,14 +158,15 @@ def _modelled(series: tuple[Series, ...], end: float, *, processed: bool) -> Blo
         if quantity in kept:
             points[quantity], notes = merge(kept[quantity])
             warnings += notes
-    ratio, ratio_samples = _ratio(kept)
-    plasma, blood = _completed(points.get("plasma"), points.get("whole_blood"), ratio)
+    ratio, ratio_samples = plasma_to_blood(kept)
+    plasma, blood = completed(points.get("plasma"), points.get("whole_blood"), ratio)
     warnings += check_reach(plasma, end) + check_rise(plasma)
     plasma, blood = from_injection(plasma), from_injection(blood)
 
-    parent, notes = _parent_fraction(kept.get("parent_fraction", []), end, corrected)
+    fractions = kept.get("parent_fraction", [])
+    parent, notes = (_AS_GIVEN, []) if corrected else parent_fraction(fractions, end)
     # Plasma whose metabolites were taken out beforehand may rightly stray far from whole blood.
-    if any((one.values < 1).any() for one in kept.get("parent_fraction", [])):
+    if any((one.values < 1).any() for one in fractions):
         warnings += check_ratio([one for one, _ in ratio_samples])
     time = time_grid(np.union1d(plasma.time, blood.time), end + MARGIN)
     curves: dict[Quantity, Floats] = {
@@ -216,89 +221,3 @@ def _screened(series: tuple[Series, ...]) -> tuple[list[Marked], list[str]]:
             "and was left out: check its time and its value."
         )
     return activities + others, warnings
-
-
-def _pooled(recordings: list[Series]) -> Points:
-    return joined(*(Points(s.time, s.values, np.zeros(len(s.time), bool)) for s in recordings))
-
-
-def _ratio(kept: dict[Quantity, list[Series]]) -> tuple[fractions.Model | None, list[Marked]]:
-    """From stated ratios, else from samples in which both activities were counted."""
-    stated = kept.get("plasma_to_blood", [])
-    for plasma in [] if stated else kept.get("plasma", []):
-        for blood in kept.get("whole_blood", []):
-            if blood.recording == plasma.recording:
-                time, p, b = np.intersect1d(plasma.time, blood.time, return_indices=True)
-                top, bottom = plasma.values[p], blood.values[b]
-                clear = (top > 0) & (bottom > 0.01 * bottom.max(initial=0)) & (time > 0)
-                ratios = top[clear] / bottom[clear]
-                stated.append(Series("plasma_to_blood", plasma.recording, time[clear], ratios))
-    if not sum(len(one.time) for one in stated):
-        return None, []
-    pooled = _pooled(stated)
-    if not _POSSIBLE_RATIO[0] < (typical := np.median(pooled.values)) < _POSSIBLE_RATIO[1]:
-        raise InputError(
-            f"Plasma holds {typical:.3g} times the activity of whole blood.",
-            "Check the unit of each.",
-        )
-    pooled = pooled.where(pooled.values > 0)
-    model, used = fractions.fit_ratio(pooled.time, pooled.values)
-    return model, [(one, np.isin(one.time, pooled.time[used])) for one in stated]
-
-
-def _completed(
-    plasma: Points | None, blood: Points | None, ratio: fractions.Model | None
-) -> tuple[Points, Points]:
-    """Plasma and whole blood, each filled in through the ratio where only the other is known."""
-    if plasma is None:
-        if blood is None or ratio is None:
-            raise InputError(
-                "There are no plasma samples, and no plasma-to-blood ratio to derive them from.",
-                "Give the manual samples too. For water, give whole blood as the plasma.",
-            )
-        return replace(blood, values=blood.values * ratio.curve(blood.time)), blood
-    if blood is None:
-        return plasma, plasma
-    if ratio is None:  # no sample has both, so compare the curves
-        inside = (plasma.time >= blood.time[0]) & (plasma.time <= blood.time[-1])
-        between = np.interp(plasma.time, blood.time, blood.values)
-        if not (inside := inside & (between > 0) & (plasma.values > 0)).any():
-            raise InputError(
-                "Plasma and whole blood show no activity over the same period.",
-                "Give samples in which both were counted, or their ratio.",
-            )
-        ratio = fractions.constant(float(np.median(plasma.values[inside] / between[inside])))
-    return (
-        _filled(plasma, replace(blood, values=blood.values * ratio.curve(blood.time))),
-        _filled(blood, replace(plasma, values=plasma.values / ratio.curve(plasma.time))),
-    )
-
-
-def _filled(own: Points, derived: Points) -> Points:
-    """Measured samples win, except where an autosampler recorded only the other activity."""
-    derived = derived.where(~own.covers(derived.time))
-    own = own.where(own.continuous | ~derived.covers(own.time))
-    return joined(own, derived.where(~near(derived.time, own.time)))
-
-
-def _parent_fraction(
-    recordings: list[Series], end: float, corrected: bool
-) -> tuple[fractions.Model, list[str]]:
-    if corrected:
-        return fractions.constant(1.0, "as given"), []
-    if not recordings:
-        return fractions.constant(1.0, "none"), [
-            "The blood has no parent fraction, so its plasma was taken to hold no metabolites."
-        ]
-    pooled = _pooled(recordings)
-    model = fractions.fit_parent_fraction(pooled.time, pooled.values)
-    if model.name == "constant":
-        return model, []
-    if len(pooled.time) < 3:
-        return model, ["The parent fraction rests on fewer than three samples."]
-    if pooled.time[-1] < 0.5 * end:
-        return model, [
-            f"The parent fraction was measured until {pooled.time[-1] / 60:.0f} min of "
-            f"{end / 60:.0f}, and extrapolated from there."
-        ]
-    return model, []

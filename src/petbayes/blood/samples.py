@@ -22,6 +22,9 @@ _TRUSTED_GAIN = (0.9, 1.5)
 _NOTED_GAIN = 1.25
 _IMPOSSIBLE_GAIN = 5.0
 
+Marked = tuple[Series, Bools]
+"""A series, and which of its samples were used."""
+
 
 @dataclass(frozen=True, eq=False)
 class Points:
@@ -52,6 +55,11 @@ def joined(*parts: Points) -> Points:
     values = np.bincount(index, np.concatenate([part.values for part in parts]))
     continuous = np.bincount(index, np.concatenate([part.continuous for part in parts])) > 0
     return Points(time, values / np.bincount(index), continuous)
+
+
+def pooled(recordings: list[Series]) -> Points:
+    """The samples of a fraction or ratio, from all its recordings."""
+    return joined(*(Points(s.time, s.values, np.zeros(len(s.time), bool)) for s in recordings))
 
 
 def arrival(values: Floats) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 
 from petbayes.core.arrays import Floats
 from petbayes.kinetics.candidates import LEAST_MISFIT, Candidates, Posterior
+from petbayes.kinetics.dictionary import Sparse
 from petbayes.kinetics.drive import Drive
 from petbayes.kinetics.model import Model
 from petbayes.kinetics.options import Options
@@ -99,7 +100,7 @@ class Averaging(Model):
             for row, name in enumerate(candidates.names)
         }
         parameters |= {"P_order1": Estimate(1 - two), "P_order2": Estimate(two)}
-        noise = posterior.noise * (1 - (self.options.vb or 0)) ** 2
+        noise = posterior.noise * self.tissue_share**2
         return Fit(parameters, status, 1.0 + (two > 0.5), noise)
 
     def _with_detail(self, fit: Fit, candidates: Candidates, posterior: Posterior) -> Fit:
@@ -110,8 +111,8 @@ class Averaging(Model):
         support = 1 + posterior.best.T.copy()
         shared = np.abs(amplitudes[:, 1:]).mean(axis=1) * amplitudes.shape[1] / 2 + 1e-30
         likeliest = (support, np.column_stack([shared, shared]), 1 + np.ptp(support, 1).clip(0, 1))
-        rss, status = posterior.noise * freedom, fit.status.copy()
-        band = dictionary.summarise(self, *likeliest, rss, status, True).curve
+        found = Sparse(*likeliest, posterior.noise * freedom, fit.status.copy())
+        band = dictionary.summarise(self, found, True).curve
         assert band is not None
         assert band.sd is not None
 

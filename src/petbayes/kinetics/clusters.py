@@ -1,6 +1,6 @@
 """Groups of voxels whose curves differ by more than their noise.
 
-Each group gets weights and a slowest rate of its own, so a small region with slow kinetics must
+Each group gets weights and a range of rates of its own, so a small region with slow kinetics must
 come out as a group, and noise alone must never split one: the mean of voxels picked for their
 noise has kinetics that no tissue has. Every voxel counts and nothing is drawn at random, so the
 groups do not depend on the voxels' order or unit.
@@ -9,14 +9,11 @@ groups do not depend on the voxels' order or unit.
 import numpy as np
 
 from petbayes.core.arrays import Bools, Floats, Ints
-from petbayes.core.errors import InputError
 from petbayes.core.frames import Frames
 from petbayes.core.jit import kernel
 from petbayes.core.threads import blocks, map_threads
 
 MOST_CLUSTERS = 48
-
-_SURVEYED = 400  # curves that a method sees when it chooses its settings
 
 # A curve is a point: its log amplitude and two measures of shape, in cells of these widths.
 _CELLS = (41, 65, 65)
@@ -25,29 +22,6 @@ _LEAST_RADIUS = 2.2  # cells
 _NOISE_RADIUS = 4.5  # standard deviations
 _LEAST_VOXELS = 4  # in the cell of a cluster's centre
 _BLOCK = 6000  # not a power of two, whose rows would share their lines of the cache
-
-
-def find_brain(
-    curves: Floats, frames: Frames, brain: Bools | None, voxels: bool
-) -> tuple[Bools, Bools, Floats]:
-    """Which curves can be fitted, which of those are brain, and a sample of these by brightness."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        area = curves @ frames.duration.astype(curves.dtype)
-    usable = tame(area) & (area > 0)
-    if not usable.any():
-        raise InputError(
-            "No curve can be fitted: each is zero, negative or has a missing value.",
-            "Check the data, and the mask if there is one.",
-        )
-    if brain is not None and (brain & usable).any():
-        brain = brain & usable
-    else:
-        brain = usable & (area > 0.4 * np.quantile(area[usable], 0.98)) if voxels else usable
-    area[~brain] = 0
-    rising = np.argsort(area)[-np.count_nonzero(brain) :]
-    count = min(len(rising), _SURVEYED)
-    sample = curves[rising[((np.arange(count) + 0.5) * len(rising) / count).astype(int)]]
-    return usable, brain, sample.astype(float)
 
 
 def cluster(curves: Floats, usable: Bools, frames: Frames, mean: Floats, weights: Floats) -> Ints:
@@ -91,16 +65,6 @@ def group_means(curves: Floats, groups: Ints, usable: Bools, count: int) -> tupl
 
     sums = np.sum(map_threads(add_up, blocks(len(curves), _BLOCK)), axis=0)
     return sums[:, :-1] / np.maximum(sums[:, -1:], 1), sums[:, -1]
-
-
-def tame(sizes: Floats) -> Bools:
-    """Which of (n,) curves' sizes are finite, and not so wild that one alone would rule a mean."""
-    sizes, finite = np.abs(sizes), np.isfinite(sizes)
-    known = sizes[finite & (sizes > 0)]
-    if len(known) < 3:
-        return finite
-    rank = len(known) - 2 - len(known) // 5000
-    return finite & (sizes / 100 <= np.partition(known, rank)[rank])
 
 
 def _by_frame(curves: Floats) -> Floats:

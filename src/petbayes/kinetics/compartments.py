@@ -116,7 +116,7 @@ class Compartments(Model):
         solution = self.solver.fit(self.tissue(curves), start)
         unknowns, frames, freedom = solution.unknowns, self.frame_count, self.solver.freedom
         parameters = propagate(self._parameters, unknowns, solution.spread, freedom)
-        residual_sum = solution.residual_sum * (1 - (self.options.vb or 0)) ** 2
+        residual_sum = solution.residual_sum * self.tissue_share**2
         mean_square = np.maximum(residual_sum / frames, np.finfo(float).tiny)
         parameters["AIC"] = Estimate(frames * np.log(mean_square) + 2 * len(unknowns))
         amplitudes, rates, _ = self.terms(unknowns)

@@ -1,12 +1,16 @@
 """A weighted basis of exponentials, and the parameters and errors of a sparse fit on it."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from petbayes.core.arrays import Floats, Ints
 from petbayes.core.jit import kernel
+from petbayes.kinetics.drive import Drive
 from petbayes.kinetics.model import SHORT_SCAN, Model
+from petbayes.kinetics.options import Options
 from petbayes.kinetics.result import Estimate, Fit, Spectrum, Status, student_quantile
 from petbayes.kinetics.spectra import MOST_BLOOD, contributions, count_components
 
@@ -14,6 +18,31 @@ _VECTOR = 8  # the columns are padded with zeros to a multiple of this
 # An amplitude that the fit sets to zero is uncertain all the same. These are the prior sds of vB or
 # R1, and of the slowest column where a trapped tracer or a short scan puts that in doubt.
 _ZERO_SD = np.array([0.05, 0.03 / 60])
+
+
+class Sparse(NamedTuple):
+    """n curves, each as a few columns of a dictionary. Kernels fill it in.
+
+    Attributes
+    ----------
+    support, amplitudes
+        (n, slots) the columns in use, and their amplitudes. Unused slots hold zeros.
+    sizes, residual, status
+        (n,) the slots used, the weighted residual sum of squares, and a `Status`.
+    """
+
+    support: Ints
+    amplitudes: Floats
+    sizes: Ints
+    residual: Floats
+    status: Ints
+
+    @classmethod
+    def zeros(cls, count: int, slots: int) -> "Sparse":
+        """Room for `count` curves."""
+        support, sizes = np.zeros((count, slots), np.int64), np.zeros(count, np.int64)
+        status = np.zeros(count, np.uint8)
+        return cls(support, np.zeros((count, slots)), sizes, np.zeros(count), status)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,17 +105,10 @@ class Dictionary:
         weighted = curves * self.weights
         return weighted @ self.curves[: len(self.rates)].T, np.einsum("ij,ij->i", weighted, curves)
 
-    def summarise(
-        self,
-        model: Model,
-        support: Ints,
-        amplitudes: Floats,
-        sizes: Ints,
-        residual: Floats,
-        status: Ints,
-        detail: bool,
-    ) -> Fit:
-        """The fit whose (n, slots) `support` and `amplitudes` leave `residual` as their RSS."""
+    def summarise(self, model: Model, found: Sparse, detail: bool) -> Fit:
+        """The parameters and their errors. With `detail`, the curves and spectra too."""
+        support, amplitudes, sizes, residual, status = found
+        status[sizes == 0] = Status.FAILED
         count, freedom = len(sizes), model.frame_count - 4
         noise = residual / freedom
         readouts = np.hstack([self.readouts, self.curves]) if detail else self.readouts
@@ -115,17 +137,34 @@ class Dictionary:
             main = parameters[self.names[0]]
             reach = student_quantile(freedom) * sd[0] * np.exp(np.minimum(slow_sd, 1))
             parameters[self.names[0]] = replace(main, hi=main.value + reach)
-        tissue_share = 1 - (model.options.vb or 0.0)
         curve = spectrum = None
         if detail:
             frames = slice(len(self.names), None)
             fitted = model.with_blood(values[frames].T)
-            curve = Estimate.student(fitted, tissue_share * sd[frames].T, freedom)
+            curve = Estimate.student(fitted, model.tissue_share * sd[frames].T, freedom)
             rates = self.rates[support]
             share = 1 - parameters["vB"].value[:, None] if model.fits_blood else 1.0
             present = np.where(rates >= 0, 60 * amplitudes * self.scales[support] / share, 0.0)
             spectrum = Spectrum(60 * np.nan_to_num(rates), present)
-        return Fit(parameters, status, order, noise * tissue_share**2, curve, spectrum)
+        return Fit(parameters, status, order, noise * model.tissue_share**2, curve, spectrum)
+
+
+class SparseModel(Model):
+    """A method that describes each curve by a few columns of its dictionary."""
+
+    least_frames = 6
+
+    def __init__(self, drive: Drive, weights: Floats, options: Options | None = None) -> None:
+        super().__init__(drive, weights, options)
+        self.dictionary = Dictionary.of(self)
+
+    @abstractmethod
+    def solve(self, tissue: Floats) -> Sparse:
+        """The columns of (n, frames) curves, from which any set vB has been taken."""
+
+    def fit_block(self, curves: Floats, detail: bool) -> Fit:
+        """Find each curve's columns, and summarise them."""
+        return self.dictionary.summarise(self, self.solve(self.tissue(curves)), detail)
 
 
 @kernel

@@ -98,7 +98,7 @@ class Graphical(Model):
         return Fit(
             parameters,
             np.uint8(Status.FAILED) * failed,
-            noise_variance=variance * (1 - (self.options.vb or 0)) ** 2,
+            noise_variance=variance * self.tissue_share**2,
             curve=self._curve(tissue, coefficients, spread) if detail else None,
         )
 

@@ -20,6 +20,7 @@ FASTEST_RATE = 0.03
 """1/s. Anything faster cannot be told from blood."""
 
 BASES = 100
+"""Rates from `SLOWEST_RATE` to `FASTEST_RATE`. Another range gets as many as keep them 5% apart."""
 
 SHORT_SCAN = 1500.0
 """Seconds. A scan that ends sooner can miss a slow compartment altogether."""
@@ -118,7 +119,9 @@ class Model(ABC):
     @property
     def rates(self) -> Floats:
         """(bases,) log-spaced rates in 1/s, rising. The first is zero if the tracer is trapped."""
-        rates = np.geomspace(*self.rate_range, self.options.bases or BASES)
+        slowest, fastest = self.rate_range
+        span = np.log(fastest / slowest) / np.log(FASTEST_RATE / SLOWEST_RATE)
+        rates = np.geomspace(slowest, fastest, self.options.bases or max(round(BASES * span), 2))
         return np.append(0.0, rates[:-1]) if self.options.trapped else rates
 
     @property
@@ -126,23 +129,20 @@ class Model(ABC):
         """Whether the blood volume is an unknown: the input is plasma, and vB is not set."""
         return not self.drive.is_reference and self.options.vb is None
 
+    @property
+    def tissue_share(self) -> float:
+        """1 − vB if that is set, and else 1."""
+        return 1 - (self.options.vb or 0.0)
+
     def tissue(self, curves: Floats) -> Floats:
         """(..., frames) the tissue in curves = (1 − vB)·tissue + vB·blood, if vB is set."""
         vb = self.options.vb
-        return (
-            (curves - vb * self.drive.blood) / (1 - vb)
-            if vb and self.drive.blood is not None
-            else curves
-        )
+        return (curves - vb * self.drive.direct) / self.tissue_share if vb else curves
 
     def with_blood(self, tissue: Floats) -> Floats:
         """The inverse of `tissue`."""
         vb = self.options.vb
-        return (
-            (1 - vb) * tissue + vb * self.drive.blood
-            if vb and self.drive.blood is not None
-            else tissue
-        )
+        return self.tissue_share * tissue + vb * self.drive.direct if vb else tissue
 
 
 def screen(curves: Floats, durations: Floats) -> Ints:

@@ -4,6 +4,7 @@ import numpy as np
 
 from petbayes.core.arrays import Floats, Ints
 from petbayes.core.jit import kernel
+from petbayes.kinetics.dictionary import Sparse
 from petbayes.kinetics.linalg import factor_row, solve_upper
 from petbayes.kinetics.result import Status
 
@@ -13,27 +14,12 @@ _MOST_STEPS = 400
 _INDEX_BITS = 4095
 _NOT_CONVERGED = int(Status.NOT_CONVERGED)
 
-Supports = tuple[Ints, Floats, Ints, Floats, Ints]
 
-
-def nonnegative(
-    gram: Floats, projections: Floats, energy: Floats, penalty: float = 0.0
-) -> Supports:
-    """Minimise ‖y − Φw‖² + penalty·‖y‖·Σw over w ≥ 0, given ΦᵀΦ, (n, columns) Φᵀy and (n,) yᵀy.
-
-    Returns
-    -------
-    support, amplitudes
-        (n, slots) the columns whose w is positive, and that w. Unused slots hold zeros.
-    sizes, residual, status
-        (n,) the slots used, ‖y − Φw‖², and a `Status`.
-    """
-    count = len(energy)
-    support, amplitudes = np.zeros((count, _SLOTS), np.int64), np.zeros((count, _SLOTS))
-    sizes, residual, status = np.empty(count, np.int64), np.empty(count), np.zeros(count, np.uint8)
-    problem = (gram, projections, energy, float(penalty))
-    _active_set(*problem, support, amplitudes, sizes, residual, status)
-    return support, amplitudes, sizes, residual, status
+def nonnegative(gram: Floats, projections: Floats, energy: Floats, penalty: float = 0.0) -> Sparse:
+    """Minimise ‖y − Φw‖² + penalty·‖y‖·Σw over w ≥ 0, given ΦᵀΦ, (n, columns) Φᵀy and (n,) yᵀy."""
+    found = Sparse.zeros(len(energy), _SLOTS)
+    _active_set(gram, projections, energy, float(penalty), *found)
+    return found
 
 
 @kernel

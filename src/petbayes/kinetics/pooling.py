@@ -13,7 +13,7 @@ from petbayes.core.arrays import Bools, Floats, Ints
 from petbayes.core.errors import InputError
 from petbayes.core.progress import Advance
 from petbayes.core.threads import blocks
-from petbayes.kinetics.clusters import tame
+from petbayes.kinetics.brain import tame
 from petbayes.kinetics.result import Estimate, Fit
 from petbayes.kinetics.scan import ScanModel
 from petbayes.spatial.wiener import find_noise

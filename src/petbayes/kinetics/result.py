@@ -76,7 +76,10 @@ class Estimate:
 
 
 def student_quantile(freedom: float) -> float:
-    """The 97.5% point of Student's t, by Fisher's expansion: within 0.1% from 3 degrees up."""
+    """The 97.5% point of Student's t, by Fisher's expansion: within 0.1% from 3 degrees up.
+
+    SciPy's own would add a tenth to the time of a table's job, for its import.
+    """
     if freedom < 3:
         return 4.3027 if freedom >= 2 else 12.706
     terms = (1.959964, 2.372271, 2.822499, 2.555850, 1.589534)

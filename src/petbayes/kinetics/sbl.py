@@ -11,11 +11,8 @@ import numpy as np
 
 from petbayes.core.arrays import Floats, Ints
 from petbayes.core.jit import borrowing, inlined, kernel
-from petbayes.kinetics.dictionary import Dictionary
-from petbayes.kinetics.drive import Drive
-from petbayes.kinetics.model import Model
-from petbayes.kinetics.options import Options
-from petbayes.kinetics.result import Fit, Status
+from petbayes.kinetics.dictionary import Sparse, SparseModel
+from petbayes.kinetics.result import Status
 
 LEAST_GAIN = 0.01
 """Of twice the log marginal likelihood: the search stops when no step gains this much."""
@@ -32,27 +29,16 @@ _INDEX_BITS = 1023
 _NOT_CONVERGED = int(Status.NOT_CONVERGED)
 
 
-class SparseBayes(Model):
+class SparseBayes(SparseModel):
     """Fast SBL. Its intervals allow for the uncertainty of the rates as well as the amplitudes."""
 
-    least_frames = 6
-
-    def __init__(self, drive: Drive, weights: Floats, options: Options | None = None) -> None:
-        super().__init__(drive, weights, options)
-        self.dictionary = Dictionary.of(self)
-        self.gram = self.dictionary.gram + _RIDGE * np.eye(len(self.dictionary.gram))
-
-    def fit_block(self, curves: Floats, detail: bool) -> Fit:
-        """Search for each curve's support, and summarise it."""
-        dictionary, count = self.dictionary, len(curves)
-        projections, energy = dictionary.project(self.tissue(curves))
-        support, amplitudes = np.zeros((count, SLOTS), np.int64), np.zeros((count, SLOTS))
-        sizes, status = np.empty(count, np.int64), np.zeros(count, np.uint8)
-        residual = np.empty(count)
-        problem = (self.gram, self.frame_count, self.drive.is_reference, projections, energy)
-        _search(*problem, support, amplitudes, sizes, residual, status)
-        status[sizes == 0] = Status.FAILED
-        return dictionary.summarise(self, support, amplitudes, sizes, residual, status, detail)
+    def solve(self, tissue: Floats) -> Sparse:
+        """Search for each curve's support."""
+        gram, found = self.dictionary.gram, Sparse.zeros(len(tissue), SLOTS)
+        problem = (gram + _RIDGE * np.eye(len(gram)), self.frame_count, self.drive.is_reference)
+        projections, energy = self.dictionary.project(tissue)
+        _search(*problem, projections, energy, *found)
+        return found
 
 
 @kernel

@@ -14,12 +14,12 @@ import numpy as np
 
 from petbayes.core.arrays import Floats
 from petbayes.core.jit import kernel
-from petbayes.kinetics.dictionary import Dictionary
+from petbayes.kinetics.dictionary import Dictionary, Sparse
 from petbayes.kinetics.drive import Drive
 from petbayes.kinetics.linalg import factor, solve_lower
 from petbayes.kinetics.model import Model
 from petbayes.kinetics.options import Options
-from petbayes.kinetics.result import Fit, Status
+from petbayes.kinetics.result import Fit
 
 ITERATIONS = 200
 """Neighbouring columns trade weight for thousands more, which no longer moves V_T."""
@@ -68,12 +68,10 @@ class PaperSparseBayes(Model):
         residual = np.sum((weighted - means @ self.basis) ** 2, axis=1)
         sizes = np.count_nonzero(means, axis=1)
         columns = np.argsort(means == 0, axis=1, kind="stable")[:, : max(sizes.max(), 1)]
-        amplitudes = np.take_along_axis(means, columns, axis=1)
-        status = np.uint8(Status.FAILED) * (sizes == 0)
-        fit = self.dictionary.summarise(
-            self, self.real[columns], amplitudes, sizes, residual, status, detail
-        )
-        return replace(fit, noise_variance=noise * (1 - (self.options.vb or 0)) ** 2)
+        amplitudes, status = np.take_along_axis(means, columns, axis=1), np.zeros(len(means), "u1")
+        found = Sparse(self.real[columns], amplitudes, sizes, residual, status)
+        fit = self.dictionary.summarise(self, found, detail)
+        return replace(fit, noise_variance=noise * self.tissue_share**2)
 
 
 @kernel

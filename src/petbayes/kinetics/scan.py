@@ -1,7 +1,6 @@
 """A method set up for one scan: choose the settings from it, then fit any curves with them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -12,13 +11,14 @@ from petbayes.core.inputs import PlasmaInput, ReferenceInput
 from petbayes.core.progress import Advance
 from petbayes.core.threads import blocks, map_threads
 from petbayes.kinetics.alignment import Delay, align
-from petbayes.kinetics.clusters import cluster, find_brain, group_means
+from petbayes.kinetics.brain import find_brain
+from petbayes.kinetics.clusters import cluster, group_means
 from petbayes.kinetics.drive import Drive
 from petbayes.kinetics.methods import PLASMA, REFERENCE, Method, find_method
 from petbayes.kinetics.model import SHORT_SCAN, Model, Survey
 from petbayes.kinetics.options import Options
-from petbayes.kinetics.pairs import MOSTLY_TRAPPED, PARTLY_TRAPPED, Kinetics, describe
 from petbayes.kinetics.result import Fit, Status, gather
+from petbayes.kinetics.traits import MOSTLY_TRAPPED, PARTLY_TRAPPED, Traits, describe
 
 MOST_REGIONS = 2000
 """More curves than this are clustered, as voxels are."""
@@ -32,8 +32,10 @@ class ScanModel:
     ----------
     options
         The settings of the whole scan, with those chosen from it filled in.
+    parameter
+        The name of the main parameter.
     models
-        One per region or cluster of voxels, with its own weights and slowest rate.
+        One per region or cluster of voxels, with its own weights and range of rates.
     groups
         (n,) the place in `models` of each curve that the choices were made from.
     means, sizes
@@ -43,6 +45,7 @@ class ScanModel:
     """
 
     options: Options
+    parameter: str
     models: tuple[Model, ...]
     groups: Ints
     means: Floats
@@ -54,14 +57,6 @@ class ScanModel:
     def batch_size(self) -> int:
         """The curves that one thread sorts into their groups and fits."""
         return min(16 * self.models[0].block_size, 131_072)
-
-    @cached_property
-    def parameter(self) -> str:
-        """The name of the main parameter."""
-        model = self.models[0]
-        typical = replace(model.options, trapped=self.options.trapped)
-        empty = np.empty((0, len(model.weights)))
-        return next(iter(type(model)(model.drive, model.weights, typical).fit(empty).parameters))
 
     def fit(
         self,
@@ -191,7 +186,8 @@ def choose_model(
     shares = in_brain[in_brain > 0] / in_brain.sum()
     survey = Survey(drive, mean, mean_weights, means[in_brain > 0], shares, sample)
     chosen = model_class.choose(survey, _for_group(entry, drive, options, whole, given))
-    options = replace(chosen, vb=given.vb, slowest_rate=given.slowest_rate, trapped=options.trapped)
+    by_group = ("vb", "slowest_rate", "fastest_rate", "trapped")
+    options = replace(chosen, **{name: getattr(options, name) for name in by_group})
 
     models = []
     for curve in means:
@@ -199,10 +195,14 @@ def choose_model(
         own_weights = weights_for(describe(drive, curve, mean_weights).fitted)
         own = _for_group(entry, drive, options, describe(drive, curve, own_weights), given)
         models.append(model_class(drive, own_weights, own))
-    scan = ScanModel(options, tuple(models), groups, means, sizes, delay, tuple(warnings))
+
+    typical = model_class(drive, mean_weights, replace(chosen, trapped=options.trapped))
+    parameter = next(iter(typical.fit(means[:0]).parameters))
     unforeseen = looks_trapped and options.trapped != given.trapped
-    doubts = _doubts(scan.parameter, looks_trapped, unforeseen, frames.end[mean_weights > 0][-1])
-    return replace(scan, warnings=(*warnings, *doubts))
+    warnings += _doubts(parameter, looks_trapped, unforeseen, frames.end[mean_weights > 0][-1])
+    return ScanModel(
+        options, parameter, tuple(models), groups, means, sizes, delay, tuple(warnings)
+    )
 
 
 def _doubts(parameter: str, looks_trapped: bool, unforeseen: bool, seconds: float) -> list[str]:
@@ -221,16 +221,17 @@ def _doubts(parameter: str, looks_trapped: bool, unforeseen: bool, seconds: floa
 
 
 def _for_group(
-    entry: Method, drive: Drive, options: Options, kinetics: Kinetics, given: Options
+    entry: Method, drive: Drive, options: Options, traits: Traits, given: Options
 ) -> Options:
-    """The scan's `options`, with what the method needs to know of one group's kinetics."""
+    """The scan's `options`, with what the method needs to know of one group's tissue."""
     if not drive.is_reference and options.vb is None:
-        options = replace(options, usual_vb=kinetics.vb, vb=None if entry.fits_vb else kinetics.vb)
+        options = replace(options, usual_vb=traits.vb, vb=None if entry.fits_vb else traits.vb)
     if "trapped" in entry.options and given.trapped is None and given.slowest_rate is None:
-        options = replace(
-            options, trapped=options.trapped or kinetics.trapped_share > MOSTLY_TRAPPED
-        )
+        options = replace(options, trapped=options.trapped or traits.trapped_share > MOSTLY_TRAPPED)
+    if "fastest_rate" in entry.options and options.fastest_rate is None and not drive.is_reference:
+        fastest = max(60 * traits.fastest_rate, 2 * (options.slowest_rate or 0))
+        options = replace(options, fastest_rate=fastest)
     if "slowest_rate" in entry.options and options.slowest_rate is None:
-        slowest = kinetics.slowest_beside_trapping if options.trapped else kinetics.slowest_rate
+        slowest = traits.slowest_beside_trapping if options.trapped else traits.slowest_rate
         options = replace(options, slowest_rate=min(60 * slowest, (options.fastest_rate or 1) / 2))
     return options

@@ -10,12 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from petbayes.core.arrays import Floats
-from petbayes.kinetics.dictionary import Dictionary
+from petbayes.kinetics.dictionary import Sparse, SparseModel
 from petbayes.kinetics.drive import Drive
-from petbayes.kinetics.model import Model, Survey
-from petbayes.kinetics.nnls import Supports, nonnegative
+from petbayes.kinetics.model import Survey
+from petbayes.kinetics.nnls import nonnegative
 from petbayes.kinetics.options import Options
-from petbayes.kinetics.result import Fit, Status
 
 PENALTIES = np.geomspace(1e-4, 0.1, 19)
 """What cross-validation chooses from. Curves and columns have unit norm, so λ has no unit."""
@@ -25,27 +24,14 @@ DEFAULT_PENALTY = 1e-3
 _VALIDATED_CURVES = 100
 
 
-class Spectral(Model):
+class Spectral(SparseModel):
     """Non-negative least squares on a basis of exponentials."""
 
-    least_frames = 6
-
-    def __init__(self, drive: Drive, weights: Floats, options: Options | None = None) -> None:
-        super().__init__(drive, weights, options)
-        self.dictionary = Dictionary.of(self)
-
-    def solve(self, projections: Floats, energy: Floats) -> Supports:
-        """From Φᵀy and yᵀy: the supports, their amplitudes and sizes, the RSS and the status."""
-        return nonnegative(self.dictionary.gram, projections, energy)
-
-    def fit_block(self, curves: Floats, detail: bool) -> Fit:
-        projections, energy = self.dictionary.project(self.tissue(curves))
-        support, amplitudes, sizes, residual, status = self.solve(projections, energy)
-        status[sizes == 0] = Status.FAILED
-        return self.dictionary.summarise(self, support, amplitudes, sizes, residual, status, detail)
+    def solve(self, tissue: Floats) -> Sparse:
+        return nonnegative(self.dictionary.gram, *self.dictionary.project(tissue))
 
 
-class Depict(Spectral):
+class Depict(SparseModel):
     """Basis pursuit denoising, with one penalty for the whole scan."""
 
     block_size = 1024
@@ -59,13 +45,15 @@ class Depict(Spectral):
         self.gram = self.dictionary.gram[np.ix_(self.columns, self.columns)]
         self.gram *= np.outer(self.signs, self.signs)
 
-    def solve(self, projections: Floats, energy: Floats) -> Supports:
+    def solve(self, tissue: Floats) -> Sparse:
         penalty = DEFAULT_PENALTY if self.options.penalty is None else self.options.penalty
-        signed = projections.take(self.columns, axis=1) * self.signs
-        support, amplitudes, sizes, residual, status = nonnegative(
-            self.gram, signed, energy, penalty
-        )
-        return self.columns[support], amplitudes * self.signs[support], sizes, residual, status
+        found = nonnegative(self.gram, *self._project(tissue), penalty)
+        amplitudes = found.amplitudes * self.signs[found.support]
+        return found._replace(support=self.columns[found.support], amplitudes=amplitudes)
+
+    def _project(self, tissue: Floats) -> tuple[Floats, Floats]:
+        projections, energy = self.dictionary.project(tissue)
+        return projections.take(self.columns, axis=1) * self.signs, energy
 
     @classmethod
     def choose(cls, survey: Survey, options: Options) -> Options:
@@ -78,8 +66,7 @@ class Depict(Spectral):
     def leave_one_out(self, curves: Floats) -> Floats:
         """(PENALTIES,) the weighted squared error with which fits predict an omitted frame."""
         curves = self.tissue(curves)
-        projections, energy = self.dictionary.project(curves)
-        projections = projections.take(self.columns, axis=1) * self.signs
+        projections, energy = self._project(curves)
         basis = self.dictionary.curves[self.columns] * self.signs[:, None]
         errors = np.zeros(len(PENALTIES))
         for frame in np.flatnonzero(self.weights):

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import nibabel
 import numpy as np
 import pytest
@@ -5,8 +7,13 @@ from scipy import ndimage
 
 import petbayes
 from petbayes import InputError
+from petbayes.core.frames import Frames
 from petbayes.core.image import Grid, Image
+from petbayes.core.inputs import PlasmaInput
+from petbayes.io.sidecar import sidecar_keys
 from petbayes.kinetics.result import Status
+from petbayes.kinetics.scan import ScanModel
+from petbayes.simulation.curves import bolus_input
 
 
 def fit(scan, activity=None, **options):
@@ -72,17 +79,61 @@ def test_bad_voxels_get_a_status_and_those_outside_the_mask_nan(scan):
     assert result.to_dataframe()["VT"][2] == pytest.approx(scan.truth[1], rel=0.02)
 
 
-def test_the_maps_depend_on_neither_unit_nor_voxel_order_nor_threads(scan):
-    expected = fit(scan, threads=2)["VT"]
-    np.testing.assert_array_equal(fit(scan, threads=1)["VT"], expected)
+@pytest.mark.parametrize("method", ["sbl", "bma", "2tcm", "logan"])
+def test_the_maps_depend_on_neither_scale_nor_unit_nor_voxel_order_nor_threads(scan, method):
+    def vt(activity=None, factor=1.0, **options):
+        given = bolus_input()
+        blood = PlasmaInput(given.time, factor * given.parent_plasma, factor * given.whole_blood)
+        return fit(scan, activity, blood=blood, method=method, **options)["VT"]
+
+    def agree(found, expected):
+        # Rounding to single precision can tip a tie between two neighbouring rates.
+        return np.isclose(found, expected, rtol=1e-3)[np.isfinite(expected)].mean() > 0.999
+
+    expected = vt(threads=2)
+    np.testing.assert_array_equal(vt(threads=1), expected)
     order = np.random.default_rng(1).permutation(expected.size)
     shuffled = scan.activity.reshape(expected.size, -1)[order].reshape(scan.activity.shape)
-    np.testing.assert_allclose(
-        fit(scan, shuffled)["VT"].ravel(), expected.ravel()[order], rtol=1e-5
-    )
-    scaled = fit(scan, scan.activity / 1000, sidecar=scan.keys | {"Units": "kBq/mL"})["VT"]
-    # Rounding to single precision can tip a tie between two neighbouring rates.
-    assert np.isclose(scaled, expected, rtol=1e-4, equal_nan=True).mean() > 0.9999
+    np.testing.assert_allclose(vt(shuffled).ravel(), expected.ravel()[order], rtol=1e-5)
+    assert agree(vt(scan.activity / 1000, sidecar=scan.keys | {"Units": "kBq/mL"}), expected)
+    for factor in (3.7e-7, 2.9e6):
+        assert agree(vt(factor * scan.activity, factor), expected)
+
+
+def test_pooled_maps_depend_on_neither_scale_nor_threads(scan):
+    given = bolus_input()
+    weak = PlasmaInput(given.time, given.parent_plasma / 4096, given.whole_blood / 4096)
+    expected = fit(scan, blood=given, pool=True, threads=2)["VT"]
+    found = fit(scan, scan.activity / 4096, blood=weak, pool=True, threads=1)["VT"]
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_maps_may_outnumber_the_frames_whose_memory_they_take(scan):
+    frames = Frames(scan.frames.start[::3], scan.frames.end[::3])
+    activity, keys = scan.activity[..., ::3], sidecar_keys(frames, "C11")
+    result = fit(scan, activity, sidecar=keys, method="2tcm", delay=scan.delay)
+    assert len(result.images) > len(frames) + 2
+    assert medians(scan, result["VT"])[2] == pytest.approx(scan.truth[2], rel=0.05)
+    m, variance = len(frames), result["noise_variance"]
+    aic = m * np.log(variance * (m - 5) / m) + 10
+    np.testing.assert_allclose(result["AIC"], aic, atol=1e-3)
+
+
+def test_memory_grows_by_little_more_than_the_curves(scan, monkeypatch):
+    def traced(copies):
+        activity = np.tile(scan.activity, (copies, 1, 1, 1))
+        tracemalloc.start()
+        try:
+            result = fit(scan, activity, threads=1)
+            return np.array([*tracemalloc.get_traced_memory(), result["VT"].size])
+        finally:
+            tracemalloc.stop()
+
+    monkeypatch.setattr(ScanModel, "batch_size", 2048)
+    fit(scan)  # loads what is needed
+    kept, peak, voxels = traced(8) - traced(2)
+    assert peak / voxels < 4 * 32 + 40  # bytes; the maps alone take 45
+    assert kept / voxels < 50
 
 
 def test_labels_off_the_brain_are_refused_until_a_transform_places_them(scan):

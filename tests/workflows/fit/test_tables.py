@@ -73,6 +73,33 @@ def test_the_delay_comes_from_the_brain_alone(scan):
     assert result.record.summary["delay"] == pytest.approx(scan.delay, abs=0.75)
 
 
+@pytest.mark.parametrize("method", ["sbl", "bma", "depict", "2tcm", "logan"])
+def test_vt_depends_on_neither_the_scale_nor_the_units_nor_the_order(scan, tmp_path, method):
+    table, blood = (pd.read_csv(scan / name, sep="\t") for name in ("tacs.tsv", "blood.tsv"))
+    blood = blood[(blood["time"] < 120) | (blood["time"] % 300 == 0)]  # few, so that it is modelled
+    keys = json.loads((scan / "blood.json").read_text())
+
+    def vt(factor=1.0, stated="Bq/mL", seconds=1, clock="s", regions=slice(None)):
+        activities = [name for name in blood if name.endswith("radioactivity")]
+        scaled = blood.assign(**factor * blood[activities], time=blood["time"] / seconds)
+        scaled.to_csv(tmp_path / "blood.tsv", sep="\t", index=False)
+        units = {name: {"Units": stated} for name in activities} | {"time": {"Units": clock}}
+        (tmp_path / "blood.json").write_text(json.dumps(keys | units))
+        curves = table.to_numpy().T[2:][regions] * (factor if stated == "Bq/mL" else 1)
+        inputs = {"blood": tmp_path / "blood.tsv", "sidecar": scan.keys, "method": method}
+        return petbayes.fit(curves, **inputs)["VT"][regions]
+
+    expected = vt()
+    np.testing.assert_allclose(expected, scan.truth, rtol=0.03)
+    for change in (
+        {"factor": 3.7e-7},
+        {"factor": 2.9e6},
+        {"factor": 1 / 37, "stated": "nCi/mL", "seconds": 60, "clock": "min"},
+        {"regions": slice(None, None, -1)},
+    ):
+        np.testing.assert_allclose(vt(**change), expected, rtol=1e-5, err_msg=str(change))
+
+
 @pytest.mark.parametrize(("unit", "culprit"), [("kBq/mL", "blood's"), ("mBq/mL", "scan's")])
 def test_a_unit_that_is_a_thousand_times_off_is_refused(scan, unit, culprit):
     table = pd.read_csv(scan / "tacs.tsv", sep="\t")
@@ -120,18 +147,24 @@ def test_pbr28_agrees_with_kinfitr_and_repeats_better(data):
     assert np.mean(2 * abs(ours[::2] - ours[1::2]) / (ours[::2] + ours[1::2])) < 0.175
 
 
-def fit_ds004869(data, subject, session):
+def fit_ds004869(data, subject, session, **options):
     root, where = data / "ds004869", f"sub-{subject}/ses-{session}/pet"
     table = next((root / "derivatives/petprep" / where).glob("*_tacs.tsv"))
-    return petbayes.fit(table, blood=next((root / where).glob("*_blood.tsv")))
+    return petbayes.fit(table, blood=next((root / where).glob("*_blood.tsv")), **options)
 
 
-def test_ds004869_fits_from_its_own_files(data):
-    table = fit_ds004869(data, "02", "baseline").to_dataframe()
+@pytest.mark.parametrize("scan_of", [("02", "baseline"), ("13", "test")], ids=["still", "moved"])
+def test_ds004869_fits_from_its_own_files(data, scan_of):
+    table = fit_ds004869(data, *scan_of).to_dataframe()
     cortex = table[table["region"].str.startswith("ctx")]
     assert (cortex["status"] == "ok").all()
     assert 1 < cortex["VT"].median() < 6
     assert (cortex["VT_sd"] / cortex["VT"]).median() < 0.1
+
+
+def test_blood_does_not_pass_for_uptake_on_a_real_scan(data):
+    free, compartments = (fit_ds004869(data, "18", "test", method=each) for each in ("sbl", "2tcm"))
+    assert np.nanmedian(free["K1"] / compartments["K1"]) == pytest.approx(1, abs=0.1)
 
 
 def test_the_mislabelled_blood_of_ds004869_is_refused(data):

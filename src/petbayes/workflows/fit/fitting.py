@@ -14,7 +14,7 @@ from petbayes.core.inputs import PlasmaInput, ReferenceInput
 from petbayes.core.progress import task
 from petbayes.io.curves import read_weights
 from petbayes.io.sidecar import Acquisition
-from petbayes.kinetics.methods import METHODS
+from petbayes.kinetics.methods import METHODS, RATES
 from petbayes.kinetics.options import Options
 from petbayes.kinetics.result import UNITS, Fit, Status
 from petbayes.kinetics.scan import MOST_REGIONS, ScanModel, choose_model
@@ -62,7 +62,7 @@ class Fitting:
         origin = "default" if own is None else "given"
         job.record.settings.update(method=method, weights=origin, end=end)
         job.record.units.update(
-            activity=acquisition.unit, coefficient="1/min", slowest_rate="1/min"
+            dict.fromkeys(["coefficient", *RATES], "1/min"), activity=acquisition.unit
         )
         if "fdg" in acquisition.tracer.lower() and "trapped" in METHODS[method].options:
             options = replace(options, trapped=options.trapped is not False)

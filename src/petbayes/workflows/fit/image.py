@@ -1,6 +1,6 @@
 """The fit of a 4D image: one pass over its frames, then its regions and its voxels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from petbayes.spatial.placement import share_in_air
 from petbayes.spatial.resample import resample
 from petbayes.workflows.fit.fitting import Fitting, Source
 from petbayes.workflows.fit.inputs import named_regions, reference_curve
-from petbayes.workflows.fit.maps import fit_voxels, place_maps
+from petbayes.workflows.fit.maps import fit_voxels
 from petbayes.workflows.job import Job, record_files
 
 if TYPE_CHECKING:
@@ -91,11 +91,10 @@ def fit_image(
     motion = _motion(job, read.coarse, fitting.frames, scan)
     if not maps:
         return tables | motion, {"mean_activity": activity}
-    columns, voxel_tables = fit_voxels(fitting, source, read.voxels, scan.grid, brain)
-    layout = replace(read.voxels, values=np.empty((0, 0)))
-    del read  # the curves go before the maps are laid out, which halves the peak memory
+    fitted, voxel_tables = fit_voxels(fitting, source, read.voxels, scan.grid, brain)
+    del read  # so that the curves' memory can go as the maps are laid out
     tables |= {name: table for name, table in voxel_tables.items() if name not in tables}
-    return tables | motion, place_maps(columns, layout, scan.grid) | {"mean_activity": activity}
+    return tables | motion, fitted.place(scan.grid) | {"mean_activity": activity}
 
 
 def _check_options(fitting: Fitting, mask: Any, regions: Any, maps: bool) -> None:

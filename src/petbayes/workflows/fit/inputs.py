@@ -63,8 +63,7 @@ def plasma_input(
 
     samples = read_blood(blood, acquisition)
     job.uses("blood", *samples.files)
-    with blame(samples.files[0] if samples.files else "--blood"):
-        fitted = fit_blood(samples, acquisition.frames)
+    fitted = fit_blood(samples, acquisition.frames)
     job.warn(*fitted.warnings)
     job.record.summary["blood"] = fitted.summary
     return fitted.input, fitted.tables()

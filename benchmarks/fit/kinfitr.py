@@ -1,27 +1,22 @@
 """The classical methods against kinfitr's answers on its own data, with its settings.
 
-    python -m benchmarks.kinfitr
+    python -m benchmarks.fit.kinfitr
 
 The folders pbr28 and simref are found through PETBAYES_DATA.
 """
 
-import os
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import petbayes
+from benchmarks.fit.setting import DATA
 
 METHOD_OF = {
     "pbr28": {"1TCM": "1tcm", "2TCM": "2tcm", "Logan": "logan", "MA1": "ma1"},
     "simref": {"SRTM": "srtm", "refLogan": "logan", "MRTM1": "mrtm1", "MRTM2": "mrtm2"},
 }
-
-
-def data_folder():
-    return Path(os.environ.get("PETBAYES_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
 def settings(folder, row):
@@ -54,13 +49,13 @@ def compare(folder, model):
 
 
 def main():
-    if not data_folder().is_dir():
+    if not DATA.is_dir():
         sys.exit("kinfitr's data are absent: set PETBAYES_DATA to their folder.")
     print("| Data | Model | Fits | Median difference | 95th percentile | Largest |")
     print("|---|---|--:|--:|--:|--:|")
     for name, models in METHOD_OF.items():
         for model in models:
-            difference = compare(data_folder() / name, model).difference.to_numpy()
+            difference = compare(DATA / name, model).difference.to_numpy()
             cells = " | ".join(f"{each:.2%}" for each in np.quantile(difference, [0.5, 0.95, 1]))
             print(f"| {name} | {model} | {len(difference)} | {cells} |")
 

@@ -1,6 +1,6 @@
 """The blood model against a processed input, against simulated truth, and on blood cut short.
 
-    python -m benchmarks.blood
+    python -m benchmarks.fit.blood
 
 The folders pbr28 and ds004869 are found through PETBAYES_DATA.
 """
@@ -10,37 +10,14 @@ import time
 import numpy as np
 
 import petbayes
-from benchmarks.kinfitr import data_folder
+from benchmarks.fit.setting import DATA
 from petbayes.blood.model import fit_blood
 from petbayes.core.blood import BloodSamples, Series
 from petbayes.core.frames import Frames
 from petbayes.io.blood import read_blood
 from petbayes.io.scans import read_scan
 
-SAMPLES = np.array(
-    [
-        10.0,
-        20,
-        30,
-        40,
-        50,
-        60,
-        75,
-        90,
-        105,
-        120,
-        150,
-        180,
-        300,
-        600,
-        900,
-        1200,
-        1800,
-        2700,
-        3600,
-        5400,
-    ]
-)
+SAMPLES = np.r_[10:61:10, 75:121:15, 150.0, 180, 300:1201:300, 1800, 2700, 3600, 5400]
 METABOLITES = np.array([120.0, 300, 600, 1200, 1800, 3600, 5400])
 FINE = np.arange(0.5, 5400)
 
@@ -56,7 +33,7 @@ def vt(curves, blood):
 
 def raw_against_processed():
     changes, seconds = [], []
-    for curves in sorted((data_folder() / "pbr28").glob("*_tacs.tsv")):
+    for curves in sorted((DATA / "pbr28").glob("*_tacs.tsv")):
         processed, *raw = (
             curves.with_name(curves.name.replace("tacs", f"recording-{name}_blood"))
             for name in ("processed", "manual", "autosampler")
@@ -71,7 +48,7 @@ def raw_against_processed():
 
 
 def cut_short(minutes=48):
-    changes, study = [], data_folder() / "ds004869"
+    changes, study = [], DATA / "ds004869"
     for curves in sorted(study.glob("derivatives/petprep/sub-1*/*/pet/*_tacs.tsv")):
         scan = read_scan(curves, need_unit=True).acquisition
         blood = read_blood(list((study / "/".join(curves.parts[-4:-1])).glob("*_blood.tsv")), scan)
@@ -123,7 +100,7 @@ def simulated(noise=0.03, count=300):
 def main():
     print("| Measure | Cases | Median | 10th to 90th percentile |\n|---|--:|--:|--:|")
     simulated()
-    if data_folder().is_dir():
+    if DATA.is_dir():
         raw_against_processed()
         cut_short()
     else:

@@ -1,6 +1,6 @@
 """How often each method's 95% interval holds the truth, with every setting chosen from the scan.
 
-    python -m benchmarks.kinetic_coverage [METHOD...]
+    python -m benchmarks.fit.coverage [METHOD...]
 
 Regions: 25 tables of 20 curves at 1% noise. Voxels: an image of 2,000 at 10%. Each rate constant
 varies by up to a factor of 1.3 between curves. A curve without a fit counts as a miss.
@@ -11,29 +11,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.kinetic_methods import FRAMES, JOBS, tissue
+from benchmarks.fit.tissues import FRAMES, tissue
 from petbayes.core.inputs import ReferenceInput
 from petbayes.core.threads import using_threads
-from petbayes.kinetics.options import Options
 from petbayes.kinetics.scan import choose_model
 from petbayes.simulation.curves import CARBON_11, bolus_input
 
-CASES = [(name, kind) for name, kind, _ in JOBS]
-CASES += [(name, "reference") for name in ("depict", "sbl-paper", "logan")]
+METHODS = {
+    "two tissues": ("spectral", "depict", "sbl-paper", "nlls", "2tcm", "logan", "ma1"),
+    "one tissue": ("1tcm",),
+    "trapped": ("2tcm-irr", "patlak"),
+    "reference": ("srtm", "srtm2", "mrtm1", "mrtm2", "depict", "sbl-paper", "logan"),
+}
+CASES = [(name, kind) for kind, names in METHODS.items() for name in names]
 BOOTSTRAPPED = 400  # voxels, with 100 replicates each
 
 
 def choose(name, scan, voxels):
     source = ReferenceInput(scan.drive.mean) if scan.drive.is_reference else bolus_input()
-    return choose_model(
-        name,
-        FRAMES,
-        source,
-        scan.curves,
-        decay_constant=CARBON_11,
-        options=Options(),
-        voxels=voxels,
-    )
+    return choose_model(name, FRAMES, source, scan.curves, decay_constant=CARBON_11, voxels=voxels)
 
 
 def score(estimate, truth):
