@@ -1,0 +1,1 @@
+"""Every command and method, timed as users run them. `python -m benchmarks.matrix --help`."""

@@ -1,0 +1,112 @@
+"""How long another tool takes for a job, on one core and without reading or writing files."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.matrix import kinetic_peers
+from benchmarks.matrix.inputs import REFERENCE, Voxels
+from benchmarks.scanners.speed import run_stir
+from petbayes.io.images import read_image
+from petbayes.io.interfile import read_sinogram, write_image
+from petbayes.kinetics.drive import Drive
+from petbayes.kinetics.scan import default_weights
+from petbayes.projection.system import system_model
+from petbayes.simulation.curves import CARBON_11
+
+SUBSETS = 12
+TSTAR = 1200.0
+
+# SciPy is a quarter faster on these than on our wider basis with its column of blood.
+_PAPER_RATES = np.geomspace(2.3e-4, 0.01, 100)
+
+# These have no counterpart, or only a far slower one, so they are held against the nearest job.
+_NEAREST = dict.fromkeys(["sbl", "bma", "depict"], "spectral")
+_NEAREST |= {"nlls": "2tcm", "ma1": "logan"}
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A peer's seconds for the computation, and before that for its imports and compilation."""
+
+    name: str
+    seconds: float
+    start_up: float = 0.0
+
+
+def kinetic(method, scan, _folder):
+    """From its speed on some of the curves. Start-up counts for a table, and not for an image."""
+    if not (found := kinetic_speed(method, scan)):
+        return None
+    name, start_up, speed, _ = found
+    return Timing(name, scan.count / speed, 0.0 if isinstance(scan, Voxels) else start_up)
+
+
+def kinetic_speed(method, scan):
+    """What `kinetic_peers` prints for curves like those of `scan`, or None without the peer."""
+    return _kinetic_speed(_NEAREST.get(method, method), replace(scan, count=0))
+
+
+@cache
+def _kinetic_speed(method, scan):
+    python = sys.executable if method == "spectral" else os.environ.get("PETBAYES_PEERS")
+    if not python or method not in kinetic_peers.PEERS:
+        return None
+    frames, curves = scan.timing, scan.noisy(kinetic_peers.PEERS[method][2])[0]
+    drive, rates = Drive.of(frames, scan.blood), _PAPER_RATES
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(
+            path := Path(folder, "curves.npz"),
+            curves=curves,
+            start=frames.start,
+            end=frames.end,
+            minutes=frames.middle / 60,
+            weights=default_weights(frames, curves.mean(axis=0), CARBON_11),
+            time=drive.time,
+            plasma=drive.values,
+            mean=drive.mean,
+            rates=rates,
+            basis=drive.convolve(rates),
+            reference=scan.reference,
+            k2prime=REFERENCE[1],
+            tstar=TSTAR,
+        )
+        one_thread = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+        printed = subprocess.check_output(
+            [python, kinetic_peers.__file__, method, path], env=os.environ | one_thread
+        )
+    return json.loads(printed.splitlines()[-1])
+
+
+def stir(job, passes, _scan, folder):
+    """STIR's ray tracing with its cache already full, timed on two subsets."""
+    seconds = _stir_passes(folder)
+    return Timing("STIR", passes * seconds[job]) if seconds else None
+
+
+@cache
+def _stir_passes(folder):
+    write_image(image := folder / "activity.hv", read_image(folder / "activity.nii.gz"))
+    return json.loads(run_stir("time", image, folder / "prompts.hs", SUBSETS, 2) or "{}")
+
+
+def sparse_mlem(iterations, _scan, folder):
+    """MLEM by SciPy's sparse products, on our own system matrix."""
+    prompts, grid = (
+        read_sinogram(folder / "prompts.hs"),
+        read_image(folder / "activity.nii.gz").grid,
+    )
+    matrix = system_model(prompts.geometry, grid).matrix()
+    counts, transposed = prompts.values.ravel(), matrix.T.tocsr()
+    image = np.ones(grid.size, matrix.dtype)
+    seconds, _ = kinetic_peers.least_cpu(
+        lambda: image * (transposed @ (counts / (matrix @ image + 1)))
+    )
+    return Timing("SciPy", iterations * seconds)
