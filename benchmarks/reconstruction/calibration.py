@@ -15,8 +15,9 @@ from scipy import sparse, stats
 from petbayes.core.image import Image
 from petbayes.core.scanner import cylinder
 from petbayes.projection.system import system_model
-from petbayes.reconstruction.evidence import Pilot, choose_betas
+from petbayes.reconstruction.evidence import choose_betas
 from petbayes.reconstruction.likelihood import count_model
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.posterior import sample_posterior
 from petbayes.reconstruction.tissue_levels import find_tissues
 from petbayes.reconstruction.tissue_priors import fields

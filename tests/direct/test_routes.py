@@ -8,8 +8,8 @@ from petbayes.core.scanner import cylinder
 from petbayes.direct.frame_counts import FrameCounts, summed
 from petbayes.direct.routes import ROUTES
 from petbayes.projection.system import system_model
-from petbayes.reconstruction.evidence import Pilot
 from petbayes.reconstruction.likelihood import count_model
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.priors import make_prior
 
 EXPOSURES = np.array([0.001, 1.0, 3.0, 8.0, 20.0, 6.0])

@@ -9,9 +9,9 @@ from scipy.spatial.transform import Rotation
 from petbayes.core.image import Grid, Image
 from petbayes.core.scanner import cylinder
 from petbayes.projection.system import system_model
-from petbayes.reconstruction.evidence import Pilot
 from petbayes.reconstruction.lesions import find_lesions
 from petbayes.reconstruction.likelihood import count_model
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.registration import register
 from petbayes.reconstruction.resolution import match_resolution
 from petbayes.reconstruction.tissue_fit import TissueFit

@@ -9,8 +9,8 @@ from petbayes.core.errors import InputError
 from petbayes.core.image import Image
 from petbayes.core.scanner import cylinder
 from petbayes.projection.system import system_model
-from petbayes.reconstruction.evidence import Pilot
 from petbayes.reconstruction.likelihood import CountModel
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.priors import PRIORS, make_prior
 from petbayes.simulation.phantom import ball, brain_labels
 from petbayes.spatial.fractions import tissue_fractions

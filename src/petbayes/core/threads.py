@@ -47,13 +47,31 @@ def _pool(count: int) -> ThreadPoolExecutor:
 
 
 def map_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`[function(item) for item in items]`, on threads. Calls nested within it run serially."""
+    """`[function(item) for item in items]`, on threads. Calls nested within it run serially.
+
+    The caller is one of the threads, so a short task never waits for another to wake.
+    """
     items = list(items)
     if thread_count() == 1 or len(items) < 2:
         return [function(item) for item in items]
     context = copy_context()
     context.run(_count.set, 1)
-    return list(_pool(thread_count()).map(lambda item: context.copy().run(function, item), items))
+
+    def run(item: T) -> R:
+        return context.copy().run(function, item)
+
+    futures = [_pool(thread_count() - 1).submit(run, item) for item in items[1:]]
+    try:
+        own = {0: run(items[0])}
+        for index, future in enumerate(futures, 1):
+            if future.cancel():
+                own[index] = run(items[index])
+            elif future.done():
+                future.result()  # a failure ends the work at once
+        return [own[i] if i in own else futures[i - 1].result() for i in range(len(items))]
+    finally:
+        for future in futures:
+            future.cancel()
 
 
 def blocks(total: int, size: int) -> list[slice]:

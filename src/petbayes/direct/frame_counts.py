@@ -16,8 +16,8 @@ import numpy as np
 from petbayes.core.arrays import Floats
 from petbayes.core.frames import Frames
 from petbayes.core.threads import blocks
-from petbayes.reconstruction.evidence import Pilot
 from petbayes.reconstruction.likelihood import CountModel
+from petbayes.reconstruction.pilot import Pilot
 
 _VALUES_PER_BLOCK = 1 << 22
 

@@ -17,7 +17,8 @@ from petbayes.core.arrays import Floats
 from petbayes.core.progress import shown_on, task
 from petbayes.core.threads import blocks, map_threads
 from petbayes.direct.frame_counts import FrameCounts
-from petbayes.reconstruction.evidence import Pilot, choose_betas, solve_gaussian
+from petbayes.reconstruction.evidence import choose_betas, solve_gaussian
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.prior import Prior
 from petbayes.reconstruction.tissue_priors import TissuePrior
 
@@ -27,7 +28,6 @@ _MEAN_STEPS, _DRAW_STEPS = 50, 20
 # A smooth change of a curve stays alike over this much of √(time / the scan's length).
 _SMOOTH_SPAN, _SMOOTH_WEIGHT = 0.4, 0.03
 _SHAPE_SHARE = 0.5  # the variance expected of the curves' shape, over that of their size
-_SIDE_BY_SIDE = 16  # images that one pass through a slice serves
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Levels:
         else:
             shapes = sparse.csr_array(prior.image(prior.start).reshape(-1, 1))
         columns = []
-        for some in blocks(shapes.shape[1], _SIDE_BY_SIDE):
+        for some in blocks(shapes.shape[1], pilot.side_by_side):
             images = shapes[:, some].toarray().reshape(*pilot.image.shape, -1)
             columns.append(shapes.T @ pilot.hessian(images).reshape(shapes.shape[0], -1))
         normal = np.hstack(columns).astype(float)
@@ -101,7 +101,6 @@ class Series:
     def draws(self, count: int, seed: int) -> Iterator[Floats]:
         """(voxels, frames) exact draws: the mean, plus the solution for noise in data and prior."""
         pilot = self.counts.pilot
-        is_slice = pilot.image.shape[2] == 1
 
         def errors(index: int, numbers: slice) -> Floats:
             prior, rng = self.priors[index], np.random.default_rng([seed, numbers.start, index])
@@ -116,7 +115,7 @@ class Series:
 
         rng = np.random.default_rng([seed, count])
         shape = len(self.levels.root), len(self.basis) - len(self.priors)
-        for numbers in blocks(count, _SIDE_BY_SIDE if is_slice else 1):
+        for numbers in blocks(count, pilot.side_by_side):
             solved = map_threads(lambda index: errors(index, numbers), range(len(self.priors)))  # noqa: B023
             for thetas in zip(*solved, strict=True):
                 yield self.mean + self._frames(
@@ -190,7 +189,7 @@ def _covariance_in_time(counts: FrameCounts) -> Floats:
     same in every direction of time, so it does not turn the eigenvectors.
     """
     grid, image = counts.pilot.model.operator.grid, counts.pilot.image
-    head = image > 0.1 * np.average(image, weights=image)
+    head = image > 0.1 * counts.pilot.typical_activity()
     smooth = ndimage.gaussian_filter(counts.pulls, _SMOOTHING_MM / grid.voxel_size, axes=(0, 1, 2))
     slopes = (np.gradient(smooth, axis=axis)[head].astype(float) for axis in (0, 1))
     return np.sum([slope.T @ slope for slope in slopes], axis=0)

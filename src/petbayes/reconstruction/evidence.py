@@ -1,107 +1,19 @@
-"""A Gaussian approximation of the counts, and the βs that make them most probable under it."""
+"""The βs that make the counts most probable, under their Gaussian approximation."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
-from scipy import ndimage
 
 from petbayes.core.arrays import Floats
-from petbayes.core.errors import InputError
 from petbayes.core.progress import task
-from petbayes.core.simd import LANES
-from petbayes.core.threads import blocks
-from petbayes.reconstruction.em import default_subsets, osem
-from petbayes.reconstruction.likelihood import CountModel
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.prior import Prior
+from petbayes.stats.linear import conjugate_gradients
 
 P = TypeVar("P", bound=Prior)
 
-_PILOT_UPDATES = 24
-_VIEWS_PER_BLOCK = 16
 _ROUNDS, _STEPS_PER_ROUND = 8, 6
-_LEAST_MEAN = 0.05  # of the mean count: emptier bins would get all the weight
-
-
-@dataclass(frozen=True, eq=False)
-class Pilot:
-    """A rough image, and −ln p(y | x) ≈ ½·xᵀHx − bᵀx with each bin's variance taken from it.
-
-    Attributes
-    ----------
-    image
-        (i, j, k) a smoothed OSEM image.
-    weights
-        mult² over the variance, for each bin: H = Aᵀ·diag(weights)·A.
-    pull, curvature
-        (i, j, k) b, and the diagonal of H.
-    """
-
-    model: CountModel
-    image: Floats
-    weights: Floats
-    pull: Floats
-    curvature: Floats
-
-    @classmethod
-    def of(cls, model: CountModel) -> "Pilot":
-        """Reconstruct the pilot image."""
-        if not model.counts() > 0:
-            raise InputError(
-                "The sinogram holds no counts in the bins that are used.",
-                "Check the prompts, and that the multiplicative factors are not zero.",
-            )
-        subsets = default_subsets(model.operator.shape[0], 8 if model.counts() > 1e4 else 1)
-        image = osem(model, math.ceil(_PILOT_UPDATES / subsets), subsets)
-        image = ndimage.gaussian_filter(image, 1.0) * model.support
-        weights = model.mean(image)
-        least = np.float32(_LEAST_MEAN * model.counts() / weights.size)
-        weighted = np.empty_like(weights)
-        for views in blocks(len(weights), _VIEWS_PER_BLOCK):
-            prompts, mult, additive = model.terms(views)
-            precision = mult / np.maximum(weights[views], least)
-            weighted[views] = precision * (prompts - mult * additive)
-            weights[views] = precision * mult
-        operator = model.operator
-        return cls(model, image, weights, operator.adjoint(weighted), operator.diagonal(weights))
-
-    def hessian(self, images: Floats) -> Floats:
-        """H·x, for (i, j, k, m) images. A volume's sinograms are large, so it takes one by one."""
-        operator, result = self.model.operator, np.empty(images.shape, np.float32)
-        for part in blocks(images.shape[3], 1 if images.shape[2] > 1 else LANES):
-            lines = operator.forward(images[..., part])
-            lines *= self.weights[..., None]
-            result[..., part] = operator.adjoint(lines)
-        return result
-
-    def mean_activity(self) -> float:
-        """The mean over the voxels that are estimated."""
-        return float(self.image.mean(where=self.model.support, dtype=float))
-
-
-def conjugate_gradients(
-    product: Callable[[Floats], Floats],
-    precondition: Callable[[Floats], Floats],
-    right: Floats,
-    start: Floats,
-    steps: int,
-) -> Floats:
-    """`steps` iterations towards the (m, n) solutions of product(x) = `right`, all at once."""
-    solution = start.astype(float)
-    residual = right - product(solution)
-    direction, previous = np.zeros_like(solution), np.ones((len(right), 1))
-    tiny = np.finfo(float).tiny
-    for _ in range(steps):
-        scaled = precondition(residual)
-        size = np.sum(residual * scaled, axis=1, keepdims=True)
-        direction, previous = scaled + size / (previous + tiny) * direction, size
-        change = product(direction)
-        length = size / (np.sum(direction * change, axis=1, keepdims=True) + tiny)
-        solution += length * direction
-        residual -= length * change
-    return solution
 
 
 def choose_betas(prior: P, pilot: Pilot, rng: np.random.Generator, *, signed: bool = False) -> P:

@@ -10,7 +10,7 @@ from petbayes.core.arrays import Floats, Ints
 from petbayes.core.image import Grid
 from petbayes.core.threads import map_threads
 from petbayes.reconstruction.outline import Outline, find_outline
-from petbayes.reconstruction.tissue_fit import TissueFit, normal_inverse, tissue_design
+from petbayes.reconstruction.tissue_fit import TissueFit, normal_inverse, tissue_columns
 from petbayes.spatial.fractions import Fractions
 
 _RADII_MM = (4.0, 6.0, 9.0, 14.0)
@@ -19,8 +19,9 @@ _ROUNDS, _CANDIDATES = 5, 8
 _ECHO_MM = 30.0  # a fit that lacks a lesion is wrong this far around it
 _SURROUNDINGS_MM = 8.0
 _USUAL_MISFIT = 1.15  # true labels leave this much, from variation between the knots
-_VARIATION_MM = 32.0  # blobs this wide need twice the evidence: normal variation looks like them
-_LEAST_CONTRAST = 0.25  # less is normal variation, which the prior follows by itself
+_LEAST_HEIGHT = 2.7  # of a peak whose outline can pass the bar
+# Normal variation between the knots looks like a lesion of this contrast, and like a wide one.
+_VARIATION, _SMALL_MM, _WIDE_MM = 0.06, 10.0, 32.0
 _LEAST_PART = 0.1  # of a lesion, for a tissue within it to become a class
 
 
@@ -68,19 +69,19 @@ def find_lesions(fit: TissueFit, rng: np.random.Generator) -> Search:
     """
     fit = fit.refined()
     labelled, spread = fit.fractions, _spread_of_blobs(fit, rng)
-    first = z = fit.head * _blobs(fit.score, fit.grid) / spread
+    first = fit.head * _blobs(fit.score, fit.grid) / spread
     outlines: list[Outline] = []
     for _ in range(_ROUNDS):
-        if not (found := _significant(fit, z, first[0])):
+        if not (found := _significant(fit.tethered(), spread, first[0])):
             break
         outlines += found
         fit = TissueFit.of(
             reduce(with_lesion, found, fit.fractions), fit.pilot, fit.image, fit.knots_mm
         )
-        z = fit.head * _blobs(fit.score, fit.grid) / spread
     lesions = [_described(outline, labelled, fit, outlines) for outline in outlines]
     evidence = np.where(fit.head, strongest(first), np.nan)
-    return Search(fit.fractions, lesions, evidence, _misfit(z[0][fit.head]))
+    last = _blobs(fit.score, fit.grid) / spread if outlines else first
+    return Search(fit.fractions, lesions, evidence, _misfit(last[0][fit.head]))
 
 
 def strongest(maps: Floats) -> Floats:
@@ -97,47 +98,41 @@ def _described(
     beyond = np.linalg.norm(points - outline.centre, axis=-1) - outline.diameter / 2
     weights = np.exp(-0.5 * (beyond / _SURROUNDINGS_MM) ** 2) + 1e-4
     weights.flat[np.concatenate([other.voxels for other in others])] = 0
-    design = tissue_design(labelled, fit.pilot.model.support, knots_mm=None)
+    design = tissue_columns(labelled, fit.pilot.model.support)
     expected = weights.ravel() * (design @ normal_inverse(design, weights)(core @ design))
     return Lesion(outline, sparse.csr_array(np.array([core, expected])))
 
 
-def _significant(fit: TissueFit, z: Floats, misfits: Floats) -> list[Outline]:
+def _significant(fit: TissueFit, spread: Floats, misfits: Floats) -> list[Outline]:
     """The outlines that pass the bar, and are not echoes of a stronger one.
 
-    `misfits` is the smallest blobs' z before any finding, so that no false one lowers the bar.
+    `spread` is that of `_blobs` under noise. `misfits` is the smallest blobs' z before any
+    finding, so that no false one lowers the bar.
     """
     grid = fit.grid
     extended = np.array(grid.shape) > 1
     # Chance gains more the more places (of 4 mm) and shapes are tried.
     places = max(fit.head.sum() * np.prod(grid.voxel_size[extended] / 4.0), 100)
-    chance = 2 * np.log(places) + 7 * extended.sum()
+    dimensions = extended.sum()
+    chance = 2 * np.log(places) + dimensions * (dimensions + 3)
     borders = _border_density(fit)
     voxels = np.argwhere(fit.head)
 
-    def bar(seed: Ints) -> float:
+    def trial(peak: tuple[Ints, float]) -> Outline | None:
         """Wrong borders leave residuals all over the head, and most where borders are dense."""
-        elsewhere = np.linalg.norm((voxels - seed) * grid.voxel_size, axis=1) > _ECHO_MM
-        excess = (
-            max(_misfit(misfits[fit.head][elsewhere]) - _USUAL_MISFIT, 0) if elsewhere.any() else 0
-        )
-        return float(chance * (1 + excess * (0.6 + 2 * borders[tuple(seed)])))
+        outline, seed = find_outline(fit, *peak), peak[0]
+        far = np.linalg.norm((voxels - seed) * grid.voxel_size, axis=1) > _ECHO_MM
+        excess = max(_misfit(misfits[fit.head][far]) - _USUAL_MISFIT, 0) if far.any() else 0
+        bar = chance * (1 + excess * (1.2 + 2 * borders[tuple(seed)]))
+        bar *= 1 + max(outline.diameter**2 - _SMALL_MM**2, 0) / _WIDE_MM**2
+        # The share of the evidence that normal variation could not give.
+        beyond = 1 - chance * _VARIATION**2 / max(outline.contrast**2, 1e-6)
+        return outline if beyond > 0 and beyond * outline.evidence > bar else None
 
-    def trial(peak: tuple[Ints, float, float]) -> Outline | None:
-        seed, radius, height = peak
-        needed = bar(seed)
-        if height**2 < needed / 4:  # an outline never gains so much more than the filter
-            return None
-        outline = find_outline(fit, seed, radius)
-        needed *= 1 + (outline.diameter / _VARIATION_MM) ** 2
-        return (
-            outline
-            if outline.evidence > needed and abs(outline.contrast) > _LEAST_CONTRAST
-            else None
-        )
-
+    z = fit.head * _blobs(fit.score, grid) / spread
+    heights = np.array([np.abs(blobs) / _misfit(blobs[fit.head]) ** 0.5 for blobs in z])
     kept: list[Outline] = []
-    passed = filter(None, map_threads(trial, _peaks(np.abs(z), grid)))
+    passed = filter(None, map_threads(trial, _peaks(heights, grid)))
     for outline in sorted(passed, key=lambda outline: -outline.evidence):
         gaps = (np.linalg.norm(outline.centre - o.centre) - o.diameter / 2 for o in kept)
         if all(gap > _ECHO_MM for gap in gaps):
@@ -200,13 +195,13 @@ def _border_density(fit: TissueFit) -> Floats:
     return density / density[fit.head].mean()
 
 
-def _peaks(height: Floats, grid: Grid) -> list[tuple[Ints, float, float]]:
-    """The voxel, radius and height of the highest peaks of (radii, i, j, k)."""
+def _peaks(height: Floats, grid: Grid) -> list[tuple[Ints, float]]:
+    """The voxel and radius of the highest peaks of (radii, i, j, k)."""
     best = height.max(axis=0)
     tops = ndimage.maximum_filter(best, np.ceil(12 / grid.voxel_size).astype(int) | 1)
-    index = np.argwhere((best == tops) & (best > 0))
+    index = np.argwhere((best == tops) & (best > _LEAST_HEIGHT))
     index = index[np.argsort(-best[tuple(index.T)])[:_CANDIDATES]]
-    return [(at, _RADII_MM[height[:, *at].argmax()], float(best[*at])) for at in index]
+    return [(at, _RADII_MM[height[:, *at].argmax()]) for at in index]
 
 
 def with_lesion(fractions: Fractions, outline: Outline) -> Fractions:
@@ -225,4 +220,4 @@ def with_lesion(fractions: Fractions, outline: Outline) -> Fractions:
     matrix.eliminate_zeros()
     classes = np.append(fractions.classes, fractions.classes.max() + 1 + np.arange(added.shape[1]))
     kept = matrix.sum(axis=0) > 0
-    return Fractions(classes[kept], matrix[:, kept], fractions.grid)
+    return replace(fractions, classes=classes[kept], matrix=matrix[:, kept])

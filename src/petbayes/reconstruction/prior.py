@@ -11,7 +11,7 @@ joins two groups. Each ln β_g has a normal hyperprior.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -47,6 +47,8 @@ class Prior:
         (n,) a θ near the posterior's mode.
     tilt
         (n,) the coefficients of a linear term in r, if any.
+    fits
+        Whether it has the image's borders where the counts have them.
     """
 
     source: Ints
@@ -61,7 +63,8 @@ class Prior:
     ridge: float
     start: Floats
     tilt: Floats | None = None
-    warnings: tuple[str, ...] = field(default=())
+    fits: bool = False
+    warnings: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:

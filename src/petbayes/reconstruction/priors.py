@@ -8,9 +8,10 @@ import numpy as np
 from petbayes.core.arrays import Bools, Floats
 from petbayes.core.errors import InputError, choose
 from petbayes.reconstruction import tissue_priors, voxel_priors
-from petbayes.reconstruction.evidence import Pilot, choose_betas
+from petbayes.reconstruction.evidence import choose_betas
 from petbayes.reconstruction.graph import Graph
 from petbayes.reconstruction.likelihood import CountModel
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.tissue_levels import Tissues
 from petbayes.reconstruction.tissue_priors import TissuePrior
 from petbayes.reconstruction.voxel_priors import VoxelPrior

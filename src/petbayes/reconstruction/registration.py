@@ -15,8 +15,14 @@ from scipy import ndimage, sparse
 from petbayes.core.arrays import Floats
 from petbayes.core.image import Grid
 from petbayes.core.threads import map_threads
-from petbayes.reconstruction.evidence import Pilot
-from petbayes.reconstruction.tissue_fit import TissueFit, fit_counts, fit_image, tissue_design
+from petbayes.reconstruction.pilot import Pilot
+from petbayes.reconstruction.tissue_fit import (
+    TissueFit,
+    fit_counts,
+    fit_image,
+    tissue_columns,
+    tissue_design,
+)
 from petbayes.spatial.fractions import Fractions
 from petbayes.spatial.rigid import Motion
 
@@ -46,7 +52,7 @@ class _Problem:
             self.pilot.image,
             self.pilot.model.support,
         )
-        design, grid = tissue_design(fractions, support, knots_mm=None), fractions.grid
+        design, grid = tissue_columns(fractions, support), fractions.grid
         fitted = (design @ fit_image(design, image, support)).reshape(grid.shape)
         change = _change_by_gradient(fitted, grid, motion) @ self.free.T
         # A difference of the image stands for the pilot's own blur, which is no motion.
@@ -68,7 +74,7 @@ class _Problem:
     def sharp_change(self, motion: Motion) -> sparse.csr_array:
         """(voxels, directions) J, by differences of the fractions: it keeps the labels' edges."""
         fractions, support = self.fractions(motion), self.pilot.model.support
-        *levels, outside = fit_counts(tissue_design(fractions, support, knots_mm=None), self.pilot)
+        *levels, outside = fit_counts(tissue_columns(fractions, support), self.pilot)
         contrast = dict(zip(fractions.classes, np.array(levels) - outside, strict=True))
 
         def image(step: Floats) -> Floats:
@@ -81,7 +87,7 @@ class _Problem:
     def near_step(self, change: sparse.csr_array, motion: Motion) -> Floats:
         """The step that fits slowly varying tissues to the counts."""
         scale = self.pilot.image.max()
-        design = tissue_design(self.fractions(motion), self.pilot.model.support)
+        design, _ = tissue_design(self.fractions(motion), self.pilot.model.support)
         both = sparse.hstack([design, change / scale], format="csr")
         return fit_counts(both, self.pilot)[design.shape[1] :] / scale
 

@@ -14,9 +14,9 @@ from scipy import ndimage
 from petbayes.core.arrays import Floats
 from petbayes.projection.blur import Blur, Blurred
 from petbayes.projection.rays import FWHM_PER_SIGMA
-from petbayes.reconstruction.evidence import Pilot
 from petbayes.reconstruction.likelihood import CountModel
-from petbayes.reconstruction.tissue_fit import TissueFit, curve, fit_counts
+from petbayes.reconstruction.pilot import Pilot
+from petbayes.reconstruction.tissue_fit import TissueFit, fit_counts
 
 _ROUNDS = 3
 _MOST_FWHM_MM = 12.0
@@ -58,6 +58,12 @@ def match_resolution(fit: TissueFit) -> Resolution:
     """Measure δ, and correct the model for it."""
     excess, sd, response = _measure(fit)
     return _sharpened(fit, excess, sd, response) if excess < 2 * sd else _blurred(fit, excess)
+
+
+def usual_sharpness(image: Floats) -> tuple[Floats, Floats]:
+    """What to add to an image that has undone the projector's usual blur, and its error."""
+    spreading = _spreading(image, 1.0)
+    return -_USUAL * spreading, _LEEWAY * spreading
 
 
 def _sharpened(fit: TissueFit, measured: float, sd: float, response: Floats) -> Resolution:
@@ -105,10 +111,10 @@ def _measure(fit: TissueFit) -> tuple[float, float, Floats]:
     """δ in mm², its standard deviation, and what the tissues' fit absorbs of a unit of it."""
     pilot = fit.pilot
     change = _spreading(np.maximum(fit.image, 0), fit.grid.voxel_size[0]) * pilot.model.support
-    amounts = fit_counts(fit.design, replace(pilot, pull=curve(pilot, change)), change)
+    amounts = fit_counts(fit.design, replace(pilot, pull=pilot.hessian(change)), change)
     absorbed = (fit.design @ amounts).reshape(change.shape)
     left = change - absorbed
-    information = max(float(np.vdot(left, curve(pilot, left))), np.finfo(float).tiny)
+    information = max(float(np.vdot(left, pilot.hessian(left))), np.finfo(float).tiny)
     return float(np.vdot(left, fit.score)) / information, information**-0.5, absorbed
 
 

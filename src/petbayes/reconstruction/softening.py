@@ -12,11 +12,6 @@ from petbayes.projection.blur import Blur
 _NEGLIGIBLE = 0.01
 
 
-def is_whole(fractions: sparse.csr_array) -> bool:
-    """Whether voxels belong wholly to one tissue, as when labels are no finer than the grid."""
-    return bool(np.mean(fractions.data < 0.99) < 0.02)
-
-
 def blurred(fractions: sparse.csr_array, grid: Grid, fwhm: float) -> sparse.csr_array:
     """Blurred by a Gaussian of `fwhm` mm."""
     result, identity = fractions, np.ones(1, np.float32)

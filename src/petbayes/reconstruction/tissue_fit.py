@@ -1,22 +1,23 @@
 """What the labels alone can explain: each tissue filled with activity that varies slowly.
 
 The image is x = M·c. A column of M is one tissue's fractions times a tent on a coarse lattice.
-Registration and the search for lesions both rest on fitting c by least squares. The fit has no
-prior, whose strength would give way to a lesion and hide it.
+Registration and the search for lesions both rest on fitting c by least squares.
 """
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import fft, sparse
-from scipy.sparse.linalg import LinearOperator, cg, splu
+from scipy.sparse.linalg import splu
 
-from petbayes.core.arrays import Bools, Floats
+from petbayes.core.arrays import Bools, Floats, Ints
 from petbayes.core.image import Grid
-from petbayes.reconstruction.evidence import Pilot
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.spatial.fractions import Fractions
+from petbayes.stats.linear import conjugate_gradients
 
 TISSUE_KNOTS_MM = (24.0, 18.0, 14.0)
 """Wide, so that a lesion stands out, and closer only where the counts show finer variation."""
@@ -26,6 +27,9 @@ OUTSIDE_KNOTS_MM = 12.0
 
 _STEPS = 12
 _GAIN_PER_KNOT = 3.0  # chance gives 1
+_LEAST_VARIATION = 0.15  # of a tissue's level
+_FAINTEST = 0.1  # of the typical level: fainter tissues vary as much as one at this level
+_RAMP_MEAN, _TENT_GAIN = 3.4, 6.0  # of 1/ramp over all frequencies, and H's gain for a tent
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,19 +38,17 @@ class TissueFit:
 
     Attributes
     ----------
-    head
-        (i, j, k) the reconstructed voxels that are mostly labelled.
-    image, score
-        (i, j, k) x = M·c, and b − H·x: where the counts ask for more activity than x has.
+    owners, amounts, precision
+        (columns,) each one's tissue, c, and how firmly c is held to that tissue's level.
     """
 
     pilot: Pilot
     fractions: Fractions
     design: sparse.csr_array
-    head: Bools
-    image: Floats
-    score: Floats
+    owners: Ints
+    amounts: Floats
     knots_mm: float
+    precision: Floats | float = 0.0
 
     @classmethod
     def of(
@@ -57,13 +59,24 @@ class TissueFit:
         knots_mm: float = TISSUE_KNOTS_MM[0],
     ) -> "TissueFit":
         """The fit, started from the (i, j, k) image `near`, or else the pilot's."""
-        support = pilot.model.support
-        design = tissue_design(fractions, support, knots_mm)
-        image = (design @ fit_counts(design, pilot, near)).reshape(support.shape)
-        head = (fractions.inside() > 0.5) & support
-        return cls(
-            pilot, fractions, design, head, image, pilot.pull - curve(pilot, image), knots_mm
-        )
+        design, owners = tissue_design(fractions, pilot.model.support, knots_mm)
+        return cls(pilot, fractions, design, owners, fit_counts(design, pilot, near), knots_mm)
+
+    def tethered(self) -> "TissueFit":
+        """With the tents held to their tissues' levels, as far as most of them keep to those.
+
+        Free tents would take up half the evidence of a lesion. The median spread that holds them
+        here does not give way to one.
+        """
+        sizes, labelled = self.design.sum(axis=0), self.owners < len(self.fractions.classes)
+        sums = (np.bincount(self.owners, weights) for weights in (sizes * self.amounts, sizes))
+        levels = (next(sums) / np.maximum(next(sums), 1e-30))[self.owners]
+        scales = np.maximum(levels, _FAINTEST * self.pilot.typical_activity())
+        departures = np.abs(self.amounts - levels) / scales
+        median = np.quantile(departures, 0.5, weights=sizes * labelled, method="inverted_cdf")
+        precision = labelled * (max(median / 0.675, _LEAST_VARIATION) * scales) ** -2
+        amounts = fit_counts(self.design, self.pilot, self.image, precision, levels)
+        return replace(self, amounts=amounts, precision=precision)
 
     def refined(self) -> "TissueFit":
         """With the knots as close as the counts call for."""
@@ -81,27 +94,43 @@ class TissueFit:
         """The grid of the images."""
         return self.fractions.grid
 
+    @cached_property
+    def head(self) -> Bools:
+        """(i, j, k) the reconstructed voxels that are mostly labelled."""
+        return (self.fractions.inside() > 0.5) & self.pilot.model.support
+
+    @cached_property
+    def image(self) -> Floats:
+        """(i, j, k) x = M·c."""
+        return (self.design @ self.amounts).reshape(self.grid.shape)
+
+    @cached_property
+    def score(self) -> Floats:
+        """(i, j, k) b − H·x: where the counts ask for more activity than x has."""
+        return self.pilot.pull - self.pilot.hessian(self.image)
+
     @property
     def gain(self) -> float:
         """Twice the log-likelihood of x, less that of an empty image."""
         return float(np.vdot(self.image, self.pilot.pull + self.score))
 
 
-def tissue_design(
-    fractions: Fractions, support: Bools, knots_mm: float | None = TISSUE_KNOTS_MM[0]
-) -> sparse.csr_array:
-    """(voxels, columns) M within `support`, with the outside as one more tissue.
-
-    With `knots_mm` None there are no tents, but one column per tissue.
-    """
+def tissue_columns(fractions: Fractions, support: Bools) -> sparse.csr_array:
+    """(voxels, K + 1) the fractions within `support`, with the outside as one more tissue."""
     outside = (support * (1 - fractions.inside())).reshape(-1, 1)
     inside = sparse.diags_array(support.ravel().astype(np.float32)) @ fractions.matrix
-    parts = [
-        (inside.tocoo(), knots_mm or 0.0),
-        (sparse.coo_array(np.where(outside > 1e-4, outside, 0)), OUTSIDE_KNOTS_MM),
-    ]
-    columns = [_times_tents(part, fractions.grid, mm) if knots_mm else part for part, mm in parts]
-    return sparse.hstack(columns, format="csr", dtype=float)
+    parts = inside, sparse.csr_array(np.where(outside > 1e-4, outside, 0))
+    return sparse.hstack(parts, format="csr", dtype=float)
+
+
+def tissue_design(
+    fractions: Fractions, support: Bools, knots_mm: float = TISSUE_KNOTS_MM[0]
+) -> tuple[sparse.csr_array, Ints]:
+    """(voxels, columns) M, and the (columns,) tissue of each among `tissue_columns`."""
+    columns, count = tissue_columns(fractions, support), len(fractions.classes)
+    inside, owners = _times_tents(columns[:, :count].tocoo(), fractions.grid, knots_mm)
+    outside, others = _times_tents(columns[:, count:].tocoo(), fractions.grid, OUTSIDE_KNOTS_MM)
+    return sparse.hstack([inside, outside], format="csr"), np.append(owners, count + others)
 
 
 def fit_image(design: sparse.csr_array, image: Floats, weights: Floats | Bools) -> Floats:
@@ -109,35 +138,45 @@ def fit_image(design: sparse.csr_array, image: Floats, weights: Floats | Bools) 
     return normal_inverse(design, weights)(design.T @ (weights * image).ravel())
 
 
-def fit_counts(design: sparse.csr_array, pilot: Pilot, near: Floats | None = None) -> Floats:
-    """The c that fits the counts best, by conjugate gradients from the fit to the image `near`."""
+def fit_counts(
+    design: sparse.csr_array,
+    pilot: Pilot,
+    near: Floats | None = None,
+    precision: Floats | float = 0.0,
+    centre: Floats | float = 0.0,
+) -> Floats:
+    """The c that fits the counts best, by conjugate gradients from the fit to the image `near`.
+
+    `precision` and `centre` are those of a normal prior on each entry of c.
+    """
 
     def normal(amounts: Floats) -> Floats:
-        return design.T @ curve(pilot, (design @ amounts).reshape(pilot.image.shape)).ravel()
+        image = (design @ amounts[0]).reshape(root.shape)
+        return design.T @ pilot.hessian(image).ravel() + precision * amounts
 
-    def guide(residual: Floats) -> Floats:
-        """H is near D·(1/ramp)·D, so this is near (MᵀHM)⁻¹."""
-        image = root * (design @ inverse(residual)).reshape(root.shape)
+    def guide(residuals: Floats) -> Floats:
+        """H is near D·(1/ramp)·D, so this is near the inverse of `normal`."""
+        amounts = inverse(residuals[0])
+        image = root * (design @ amounts).reshape(root.shape)
         filtered = fft.irfft2(fft.rfft2(image, axes=(0, 1)) * ramp, root.shape[:2], axes=(0, 1))
-        return inverse(design.T @ (root * filtered).ravel())
+        return inverse(design.T @ (root * filtered).ravel() + held / _TENT_GAIN * amounts)[None]
 
-    inverse, root = normal_inverse(design, pilot.curvature), np.sqrt(pilot.curvature)
+    held, root = precision / _TENT_GAIN, np.sqrt(pilot.curvature)
+    inverse = normal_inverse(design, pilot.curvature, held)
     across, along = fft.fftfreq(root.shape[0])[:, None], fft.rfftfreq(root.shape[1])
-    ramp = (np.hypot(across, along) + 1 / max(root.shape[:2]))[..., None]
-    start = inverse(design.T @ (pilot.curvature * (pilot.image if near is None else near)).ravel())
-    matrix, inner = (LinearOperator((len(start),) * 2, f, dtype=float) for f in (normal, guide))
-    return cg(matrix, design.T @ pilot.pull.ravel(), start, rtol=1e-7, maxiter=_STEPS, M=inner)[0]
+    ramp = _RAMP_MEAN * (np.hypot(across, along) + 1 / max(root.shape[:2]))[..., None]
+    seen = pilot.curvature * (pilot.image if near is None else near)
+    start = inverse(design.T @ seen.ravel() + held * centre)
+    right = design.T @ pilot.pull.ravel() + precision * centre
+    return conjugate_gradients(normal, guide, right[None], start[None], _STEPS)[0]
 
 
-def curve(pilot: Pilot, image: Floats) -> Floats:
-    """H·x for one (i, j, k) image."""
-    return pilot.hessian(image[..., None])[..., 0]
-
-
-def normal_inverse(design: sparse.csr_array, weights: Floats | Bools) -> Callable[[Floats], Floats]:
-    """(Mᵀ·diag(weights)·M)⁻¹. Tents that share a few voxels are collinear, hence the ridge."""
+def normal_inverse(
+    design: sparse.csr_array, weights: Floats | Bools, ridge: Floats | float = 0.0
+) -> Callable[[Floats], Floats]:
+    """(Mᵀ·diag(weights)·M + ridge)⁻¹. Tents that share a few voxels are collinear, so get some."""
     normal = design.T @ (sparse.diags_array(weights.ravel().astype(float)) @ design)
-    ridge = 1e-6 * (normal.diagonal() + weights.mean())
+    ridge = ridge + 1e-6 * (normal.diagonal() + weights.mean())
     return splu(
         sparse.csc_array(normal + sparse.diags_array(ridge)),
         permc_spec="MMD_AT_PLUS_A",
@@ -146,8 +185,10 @@ def normal_inverse(design: sparse.csr_array, weights: Floats | Bools) -> Callabl
     ).solve
 
 
-def _times_tents(fractions: sparse.coo_array, grid: Grid, spacing: float) -> sparse.csr_array:
-    """Each column times every tent that touches it."""
+def _times_tents(
+    fractions: sparse.coo_array, grid: Grid, spacing: float
+) -> tuple[sparse.csr_array, Ints]:
+    """Each column times every tent that touches it, and the column that each of those is from."""
     index = np.array(np.unravel_index(fractions.row, grid.shape))
     position = index * (grid.voxel_size / max(spacing, 3 * grid.voxel_size[:2].max()))[:, None]
     cell = position.astype(np.int64)
@@ -161,4 +202,5 @@ def _times_tents(fractions: sparse.coo_array, grid: Grid, spacing: float) -> spa
     knot, value = np.concatenate(knots), np.concatenate(values)
     used, kept = np.bincount(knot, value) > 0, value > 0
     where = np.tile(fractions.row, len(knots))[kept], (np.cumsum(used) - 1)[knot[kept]]
-    return sparse.csr_array((value[kept], where), shape=(grid.size, used.sum()))
+    matrix = sparse.csr_array((value[kept], where), shape=(grid.size, used.sum()))
+    return matrix, np.unravel_index(np.flatnonzero(used), lattice)[0]

@@ -9,9 +9,10 @@ from petbayes.core.arrays import Bools, Floats
 from petbayes.core.errors import InputError
 from petbayes.core.image import Grid
 from petbayes.projection.rays import FWHM_PER_SIGMA
-from petbayes.reconstruction.evidence import Pilot, conjugate_gradients
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.softening import blurred, smooth_contours
 from petbayes.spatial.fractions import Fractions
+from petbayes.stats.linear import conjugate_gradients
 
 _NEAR_MM = 16.0  # beyond the labels: the scalp, if they hold only the brain
 _HALO_MM = 8.0  # how far the pilot image spills over an edge
@@ -100,7 +101,7 @@ def find_tissues(fractions: Fractions, pilot: Pilot, *, contours: bool = False) 
             "--labels",
         )
     labelled = pilot.image[inside > 0.5] if (inside > 0.5).any() else pilot.image
-    typical = min(np.average(pilot.image, weights=pilot.image), 2 * labelled.mean())
+    typical = min(pilot.typical_activity(), 2 * labelled.mean())
     active = (pilot.image > _ACTIVE * typical) & ~grown(inside > 0, grid, _HALO_MM)
     near = grown(inside > 0, grid, _NEAR_MM) | grown(active, grid, _HALO_MM / 2)
     rest = np.where(inside < 1 - 1e-4, 1 - inside, 0)

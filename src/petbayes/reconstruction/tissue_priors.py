@@ -9,15 +9,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 
 from petbayes.core.arrays import Bools, Floats, Ints
-from petbayes.reconstruction.evidence import Pilot, choose_betas
+from petbayes.reconstruction.evidence import choose_betas
 from petbayes.reconstruction.graph import Graph
 from petbayes.reconstruction.likelihood import CountModel
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.prior import Prior
-from petbayes.reconstruction.softening import is_whole, largest
-from petbayes.reconstruction.tissue_levels import Tissues, find_tissues
+from petbayes.reconstruction.softening import largest
+from petbayes.reconstruction.tissue_levels import Tissues, find_tissues, grown
 from petbayes.spatial.fractions import Fractions
 
 _KNOT_MM = 12.0
@@ -28,10 +29,11 @@ _MEMBRANE_TETHER = 0.02
 _FIELD_SD, _DETAIL_SD, _BORDER_SD = 0.3, 0.03, 0.1
 _HYPER_SD = 1.4  # of ln β, so a factor of 2 in the spread
 _STAIRCASE_SD = 0.4  # at the borders of labels that fill whole voxels
-_BAD_BORDER_SD = 0.25  # true labels give 0.1 to 0.15, and a border that is 1 mm off 0.3 or more
+_BAD_BORDER_SD = 0.2  # true labels give 0.1 to 0.15, and a border that is 1 mm off 0.3 or more
 _USELESS_DETAIL_SD, _USELESS_BORDER_SD = 0.35, 1.1
 _BORDERS = "borders", "cold side of borders"
 _COLD_SIDE = 0.25  # of the contrast: a voxel with less activity than this lies on the cold side
+_CLEFT_MM = 4.0  # half the width of a cleft that still lies within the outline
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -87,13 +89,13 @@ def tissue_prior(
         betas = np.where(np.isin(prior.names, _BORDERS), border_sd**-2, prior.betas)
         return choose_betas(replace(prior, betas=betas, hyper_mean=np.log(betas)), pilot, rng)
 
-    whole = is_whole(fractions.matrix)
-    if not whole:
+    if not fractions.stepped:
         prior = fitted(_BORDER_SD)
     elif _voxel_sd(prior := fitted(_STAIRCASE_SD), _BORDERS[:1]) > _STAIRCASE_SD / 2:
         # Only a digital phantom follows the voxels' edges, and then the counts show it.
         prior = fitted(_STAIRCASE_SD, contours=True)
-    return replace(prior, warnings=_warnings(prior, 2 * _STAIRCASE_SD if whole else _BAD_BORDER_SD))
+    warnings = _warnings(prior, 2 * _STAIRCASE_SD if fractions.stepped else _BAD_BORDER_SD)
+    return replace(prior, warnings=warnings, fits=_voxel_sd(prior, _BORDERS[:1]) < _BAD_BORDER_SD)
 
 
 def fields(tissues: Tissues) -> TissuePrior:
@@ -131,7 +133,7 @@ def _warnings(prior: TissuePrior, most_border_sd: float) -> tuple[str, ...]:
     if _voxel_sd(prior, _BORDERS[:1]) > most_border_sd:
         found.append(
             "The labels' borders do not fit the counts, so the prior leans on them less. The "
-            "image is noisier, and regional intervals may be too narrow. Check the segmentation."
+            "image is noisier, and regional intervals are wider. Check the segmentation."
         )
     return tuple(found)
 
@@ -154,9 +156,7 @@ def _build(tissues: Tissues, smooth: Bools, tether: float | None) -> TissuePrior
     source = np.where(estimated, np.searchsorted(uniform, main), -1).astype(np.int32)
     source[places] = len(owners) + np.arange(len(places))
 
-    # Lines that miss the head show exactly how empty the cold side is, but not the other.
-    cold_side = fractions @ tissues.levels < _COLD_SIDE * contrast
-    kind = np.where(on_border, cold_side - 2, main)[places]
+    kind = np.where(on_border, _beyond_the_head(tissues, contrast) - 2, main)[places]
     voxels = Graph.on(is_free.reshape(grid.shape), grid.voxel_size, linked=tether is not None)
     voxels = replace(voxels.keeping(lambda _, a, b: kind[a] == kind[b]), tether=tether or 1.0)
     group, names, spreads = _groups(tissues, owners[len(uniform) :], kind)
@@ -177,6 +177,14 @@ def _build(tissues: Tissues, smooth: Bools, tether: float | None) -> TissuePrior
         places=places,
     )
     return prior.at_levels(tissues)
+
+
+def _beyond_the_head(tissues: Tissues, contrast: Floats) -> Bools:
+    """(voxels,) the cold side of the head's outline. Lines that miss the head show it exactly."""
+    grid, image = tissues.grid, tissues.fractions @ tissues.levels
+    warm = (image >= _COLD_SIDE * contrast) & (tissues.fractions @ ~tissues.cold > 0)
+    head = ndimage.binary_fill_holes(grown(warm.reshape(grid.shape), grid, _CLEFT_MM), axes=(0, 1))
+    return ~warm & grown(~head, grid, _CLEFT_MM + grid.voxel_size.min()).ravel()
 
 
 def _groups(tissues: Tissues, owners: Ints, kind: Ints) -> tuple[Ints, tuple[str, ...], Floats]:

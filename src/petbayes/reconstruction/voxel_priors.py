@@ -7,9 +7,9 @@ import numpy as np
 from scipy import ndimage, sparse
 
 from petbayes.core.arrays import Bools, Floats
-from petbayes.reconstruction.evidence import Pilot
 from petbayes.reconstruction.graph import Graph
 from petbayes.reconstruction.likelihood import CountModel
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.prior import Prior
 from petbayes.reconstruction.tissue_levels import grown
 from petbayes.spatial.fractions import Fractions

@@ -28,11 +28,14 @@ class Fractions:
         (K,) the label of each class. Each fills some of the grid.
     matrix
         (voxels, K) sparse fractions, with the voxels in C order.
+    stepped
+        Whether they come from labels no finer than the grid, whose borders are its staircase.
     """
 
     classes: Ints
     matrix: sparse.csr_array
     grid: Grid
+    stepped: bool = False
 
     def dense(self) -> Floats:
         """(i, j, k, K) fractions."""
@@ -101,7 +104,13 @@ def tissue_fractions(labels: Image, grid: Grid, transform: Floats | None = None)
         raise InputError(
             "None of its labels lies within the PET image.", "Register it to the PET image."
         )
-    return Fractions(classes[found], matrix[:, found].sorted_indices(), grid)
+    return Fractions(
+        classes[found], matrix[:, found].sorted_indices(), grid, _is_coarse(labels, grid)
+    )
+
+
+def _is_coarse(image: Image, grid: Grid) -> bool:
+    return bool(np.median(image.grid.voxel_size) > 0.75 * grid.voxel_size[:2].min())
 
 
 @kernel
@@ -148,4 +157,6 @@ def stacked_fractions(maps: list[Image], grid: Grid, transform: Floats | None = 
             f"In places the fractions sum to {total.max():.2f}.", "Give each tissue once."
         )
     found = np.flatnonzero(shares.any(axis=0))
-    return Fractions(found + 1, sparse.csr_array(shares[:, found] / np.maximum(total, 1)), grid)
+    matrix = sparse.csr_array(shares[:, found] / np.maximum(total, 1))
+    are_masks = all(np.isin(image.values, (0, 1)).all() for image in maps)
+    return Fractions(found + 1, matrix, grid, are_masks and _is_coarse(maps[0], grid))

@@ -9,7 +9,7 @@ from petbayes.io.sidecar import SidecarSource
 from petbayes.io.text import source_name
 from petbayes.kinetics.methods import PLASMA, REFERENCE, find_method
 from petbayes.kinetics.options import Options as KineticOptions
-from petbayes.reconstruction.evidence import Pilot
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.priors import PRIORS
 from petbayes.workflows.dynamic.frames import Reconstructed
 from petbayes.workflows.dynamic.kinetics import Layout, fit_series, reference_source

@@ -19,7 +19,7 @@ from petbayes.io.labels import read_mask
 from petbayes.io.text import source_name
 from petbayes.kinetics.drive import Drive
 from petbayes.kinetics.result import Fit, Status
-from petbayes.reconstruction.evidence import Pilot
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.spatial.coarse import body
 from petbayes.workflows.fit.fitting import Fitting
 from petbayes.workflows.fit.inputs import named_regions, reference_curve

@@ -15,9 +15,9 @@ from petbayes.core.progress import task
 from petbayes.io.images import open_image
 from petbayes.io.labels import read_labels
 from petbayes.io.text import source_name
-from petbayes.reconstruction.evidence import Pilot
 from petbayes.reconstruction.lesions import Lesion, Search, find_lesions, strongest
 from petbayes.reconstruction.likelihood import CountModel
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.registration import FractionsAt, register
 from petbayes.reconstruction.resolution import match_resolution
 from petbayes.reconstruction.tissue_fit import TissueFit

@@ -9,12 +9,11 @@ from petbayes.core.progress import notice
 from petbayes.io.checkpoint import Checkpoint
 from petbayes.io.results import IMAGE_FORMATS
 from petbayes.io.text import source_name
-from petbayes.reconstruction.evidence import Pilot
 from petbayes.reconstruction.likelihood import CountModel, count_model
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.posterior import Posterior
 from petbayes.reconstruction.priors import PRIORS
 from petbayes.reconstruction.resolution import rescaled
-from petbayes.reconstruction.tissue_priors import TissuePrior
 from petbayes.workflows.job import Job, as_list, running
 from petbayes.workflows.recon import outputs, solving
 from petbayes.workflows.recon.anatomy import Anatomy, fit_anatomy, read_anatomy
@@ -25,14 +24,10 @@ from petbayes.workflows.recon.counts import (
     read_counts,
     read_terms,
 )
+from petbayes.workflows.recon.errors import with_model_errors
 from petbayes.workflows.recon.options import Method, Options, default_method
 from petbayes.workflows.recon.regions import place_regions, read_regions
 from petbayes.workflows.result import PathLike, Result
-
-_SMOOTHED = (
-    "This prior smooths across borders, so the means of thin regions lean towards their "
-    "surroundings by more than their intervals show. The tissue priors, with --labels, do not."
-)
 
 
 def recon(
@@ -162,11 +157,10 @@ def recon(
             position=model.operator.geometry.position,
         )
 
-        placed = Anatomy()
-        if given is not None:
-            with blame(source_name(prompts, "prompts")):
-                pilot = Pilot.of(model)
-            placed = fit_anatomy(job, given, pilot, move=register, search=lesions, seed=seed)
+        with blame(source_name(prompts, "prompts")):
+            placed = Anatomy(Pilot.of(model) if needs.has_prior else None)
+        if given is not None and placed.pilot is not None:
+            placed = fit_anatomy(job, given, placed.pilot, move=register, search=lesions, seed=seed)
             model = rescaled(model, placed.factors)
         shown = place_regions(drawn, given, placed, grid)
         weights = shown.volumes_of(job, as_list(reference)) if shown and reference else None
@@ -177,12 +171,11 @@ def recon(
                 belief = solving.choose_prior(job, model, placed, options, kappa)
                 means = outputs.averaging(model, shown, placed)
                 solution = solving.solve_with_prior(job, model, belief, options, means, scheduler)
-                if isinstance(solution, Posterior) and placed.drift is not None:
-                    solution = outputs.with_drift(solution, placed.drift, means, seed)
+                if isinstance(solution, Posterior):
+                    count = len(shown.names) if shown else 0
+                    solution = with_model_errors(job, solution, belief, placed, means, count, seed)
             else:
                 solution = solving.solve_without_prior(job, model, options)
-        if shown and isinstance(solution, Posterior) and not isinstance(belief, TissuePrior):
-            job.warn(_SMOOTHED)
         tables = outputs.regional_tables(
             job, solution, model, shown, placed, reference=weights, threshold=threshold
         )

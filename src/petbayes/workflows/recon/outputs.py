@@ -1,7 +1,6 @@
 """A reconstruction as tables and images."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -55,7 +54,7 @@ def regional_tables(
     if regions and isinstance(solution, Posterior):
         draws, empty = solution.region_draws[..., :count], solution.region_empty[:count]
         columns = summarise_regions(draws, empty, reference=reference, threshold=threshold)
-        columns["ess"] = solution.region_ess[:count].round()
+        columns |= {"image_mean": means[:count], "ess": solution.region_ess[:count].round()}
         tables["regions"] = pd.DataFrame({"region": regions.names} | columns)
         tables["draws"] = _draws_table(draws, [f"mean[{name}]" for name in regions.names])
     elif regions:
@@ -70,18 +69,6 @@ def regional_tables(
             probed = np.concatenate(solution.region_draws[..., count:])
         tables["findings"] = findings_table(job, anatomy.lesions, means[count:], probed)
     return tables
-
-
-def with_drift(
-    posterior: Posterior, drift: Floats, means: sparse.csr_array, seed: int
-) -> Posterior:
-    """With the error of the model's matched sharpness in the draws of the regional `means`.
-
-    It matters for a whole tissue. A voxel's own error is ten times as large.
-    """
-    amounts = np.random.default_rng([seed, 3]).standard_normal(posterior.region_draws.shape[:2])
-    shifts = (amounts - amounts.mean())[..., None] * (means @ drift.ravel())
-    return replace(posterior, region_draws=np.maximum(posterior.region_draws + shifts, 0))
 
 
 def diagnostics(job: Job, solution: Solution, model: CountModel, betas: tuple[str, ...]) -> Tables:

@@ -1,0 +1,104 @@
+"""A Gaussian approximation of the counts' likelihood, around a rough image."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft, ndimage
+
+from petbayes.core.arrays import Floats, Ints
+from petbayes.core.errors import InputError
+from petbayes.core.simd import LANES
+from petbayes.core.threads import blocks
+from petbayes.reconstruction.em import default_subsets, osem
+from petbayes.reconstruction.likelihood import CountModel
+
+_PILOT_UPDATES = 24
+_VIEWS_PER_BLOCK = 16
+_LEAST_MEAN = 0.05  # of the mean count: emptier bins would get all the weight
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    """A rough image, and −ln p(y | x) ≈ ½·xᵀHx − bᵀx with each bin's variance taken from it.
+
+    Attributes
+    ----------
+    image
+        (i, j, k) a smoothed OSEM image.
+    weights
+        mult² over the variance, for each bin: H = Aᵀ·diag(weights)·A.
+    pull, curvature
+        (i, j, k) b, and the diagonal of H.
+    """
+
+    model: CountModel
+    image: Floats
+    weights: Floats
+    pull: Floats
+    curvature: Floats
+
+    @classmethod
+    def of(cls, model: CountModel) -> "Pilot":
+        """Reconstruct the pilot image."""
+        if not model.counts() > 0:
+            raise InputError(
+                "The sinogram holds no counts in the bins that are used.",
+                "Check the prompts, and that the multiplicative factors are not zero.",
+            )
+        subsets = default_subsets(model.operator.shape[0], 8 if model.counts() > 1e4 else 1)
+        image = osem(model, math.ceil(_PILOT_UPDATES / subsets), subsets)
+        image = ndimage.gaussian_filter(image, 1.0) * model.support
+        weights = model.mean(image)
+        least = np.float32(_LEAST_MEAN * model.counts() / weights.size)
+        weighted = np.empty_like(weights)
+        for views in blocks(len(weights), _VIEWS_PER_BLOCK):
+            prompts, mult, additive = model.terms(views)
+            precision = mult / np.maximum(weights[views], least)
+            weighted[views] = precision * (prompts - mult * additive)
+            weights[views] = precision * mult
+        operator = model.operator
+        return cls(model, image, weights, operator.adjoint(weighted), operator.diagonal(weights))
+
+    @property
+    def side_by_side(self) -> int:
+        """How many images one pass serves. A volume's sinograms are large, so it takes one."""
+        return 1 if self.image.shape[2] > 1 else LANES
+
+    def hessian(self, images: Floats) -> Floats:
+        """H·x, for (i, j, k[, m]) images."""
+        operator, stack = self.model.operator, images.reshape(*self.image.shape, -1)
+        results = []
+        for part in blocks(stack.shape[3], self.side_by_side):
+            lines = operator.forward(stack[..., part])
+            lines *= self.weights[..., None]
+            results.append(operator.adjoint(lines))
+        joined = results[0] if len(results) == 1 else np.concatenate(results, axis=3)
+        return joined.reshape(images.shape)
+
+    def typical_activity(self) -> float:
+        """The mean weighted by activity."""
+        return float(np.average(self.image, weights=self.image))
+
+    def mean_activity(self) -> float:
+        """The mean over the voxels that are estimated."""
+        return float(self.image.mean(where=self.model.support, dtype=float))
+
+    def transfer_function(self, seed: Ints, padded: tuple[int, ...]) -> Floats:
+        """The real FFT of H scaled to a unit diagonal, from its response to the voxel `seed`."""
+        support = self.model.support
+        spike = np.zeros(support.shape)
+        spike[tuple(seed)] = 1
+        scale = np.sqrt(self.curvature.astype(float) * support * self.curvature[tuple(seed)])
+        response = np.divide(self.hessian(spike), scale, out=np.zeros_like(scale), where=scale > 0)
+
+        def at_lags(values: Floats) -> Floats:
+            """`values` around the seed, which moves to index 0, and zero beyond the grid."""
+            wide = np.pad(values, [(size // 2, size) for size in padded])
+            box = tuple(slice(at, at + size) for at, size in zip(seed, padded, strict=True))
+            around = fft.ifftshift(wide[box])
+            return around + np.roll(np.flip(around), 1, axis=(0, 1, 2))
+
+        # H is even, so a lag that leaves the grid is known from the opposite one.
+        even = at_lags(response) / np.maximum(at_lags(support.astype(float)), 1)
+        return np.maximum(fft.rfftn(even).real, 0.01 * even.max()).astype(np.float32)
