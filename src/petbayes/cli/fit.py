@@ -6,10 +6,8 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from petbayes.cli.common import DEFAULTS, Common
+from petbayes.cli.common import DEFAULTS, FLAG, SEVERAL, Common
 from petbayes.cli.terminal import print_summary
-
-_SEVERAL = Parameter(consume_multiple=True, negative="")
 
 
 @Parameter(name="*", group=Group("Kinetic model", sort_key=10))
@@ -59,7 +57,7 @@ class Kinetic:
     end: float | None = None
     k2prime: float | None = None
     trapped: Annotated[bool | None, Parameter(negative="--reversible")] = None
-    pool: Annotated[bool, Parameter(negative="")] = False
+    pool: Annotated[bool, FLAG] = False
     bootstrap: int | None = None
     seed: int = 0
     slowest_rate: float | None = None
@@ -77,8 +75,8 @@ def fit(
     /,
     *,
     out: Path,
-    blood: Annotated[list[Path] | None, _SEVERAL] = None,
-    reference: Annotated[list[str] | None, _SEVERAL] = None,
+    blood: Annotated[list[Path] | None, SEVERAL] = None,
+    reference: Annotated[list[str] | None, SEVERAL] = None,
     mask: Path | None = None,
     regions: Path | None = None,
     transform: Path | None = None,

@@ -34,10 +34,10 @@ class SparseBayes(SparseModel):
 
     def solve(self, tissue: Floats) -> Sparse:
         """Search for each curve's support."""
-        gram, found = self.dictionary.gram, Sparse.zeros(len(tissue), SLOTS)
-        problem = (gram + _RIDGE * np.eye(len(gram)), self.frame_count, self.drive.is_reference)
+        gram = self.dictionary.gram + _RIDGE * np.eye(len(self.dictionary.gram))
         projections, energy = self.dictionary.project(tissue)
-        _search(*problem, projections, energy, *found)
+        found = Sparse.zeros(len(tissue), SLOTS)
+        _search(gram, self.frame_count, self.drive.is_reference, projections, energy, *found)
         return found
 
 

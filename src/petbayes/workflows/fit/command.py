@@ -9,13 +9,13 @@ from petbayes.core.errors import InputError, blame
 from petbayes.core.image import Image
 from petbayes.io.curves import TableScan
 from petbayes.io.sidecar import SidecarSource
-from petbayes.io.text import source_name
+from petbayes.io.text import PathLike, source_name
 from petbayes.kinetics.methods import PLASMA, REFERENCE, find_method
 from petbayes.kinetics.options import Options
 from petbayes.workflows.fit.fitting import Fitting, Source
 from petbayes.workflows.fit.inputs import open_scan, plasma_input, table_reference
 from petbayes.workflows.job import as_list, running
-from petbayes.workflows.result import PathLike, Result
+from petbayes.workflows.result import Result
 
 
 def fit(

@@ -19,7 +19,7 @@ from petbayes.kinetics.options import Options
 from petbayes.kinetics.result import UNITS, Fit, Status
 from petbayes.kinetics.scan import MOST_REGIONS, ScanModel, choose_model
 from petbayes.workflows.fit.tables import curve_tables, input_tables, kinpar_table
-from petbayes.workflows.job import Job, record_files
+from petbayes.workflows.job import Job
 
 Source = PlasmaInput | ReferenceInput
 
@@ -58,7 +58,7 @@ class Fitting:
                 raise InputError(f"No frame ends by {end:g} s.", "Give it in seconds.", "--end")
             frames = Frames(frames.start[kept], frames.end[kept])
         own = None if weights is None else read_weights(weights, acquisition)[: len(frames)]
-        record_files(job, "weights", weights)
+        job.uses("weights", weights)
         origin = "default" if own is None else "given"
         job.record.settings.update(method=method, weights=origin, end=end)
         job.record.units.update(

@@ -23,7 +23,7 @@ from petbayes.spatial.resample import resample
 from petbayes.workflows.fit.fitting import Fitting, Source
 from petbayes.workflows.fit.inputs import named_regions, reference_curve
 from petbayes.workflows.fit.maps import fit_voxels
-from petbayes.workflows.job import Job, record_files
+from petbayes.workflows.job import Job
 
 if TYPE_CHECKING:
     from petbayes.workflows.fit.anatomy import Regions
@@ -122,7 +122,7 @@ def _read_regions(
     from petbayes.workflows.fit.anatomy import Regions
 
     regions = Regions.read(_on_grid(source, scan), f"--{role}", scan.grid, transform)
-    record_files(job, role, source)
+    job.uses(role, source)
     if regions.absent:
         job.warn(f"These regions lie outside the image: {', '.join(regions.absent[:12])}.")
     return regions
@@ -133,7 +133,7 @@ def _read_mask(job: Job, source: Any, scan: ImageScan, transform: Floats | None)
         return None
     with blame(source_name(source, "--mask")):
         mask = read_mask(_on_grid(source, scan))
-        record_files(job, "mask", source)
+        job.uses("mask", source)
         if transform is None and mask.grid.matches(scan.grid):
             return mask.values
         return resample(mask, scan.grid, transform).values >= 0.5

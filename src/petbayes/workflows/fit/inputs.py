@@ -23,7 +23,7 @@ from petbayes.io.sidecar import (
     require_frames,
     to_acquisition,
 )
-from petbayes.workflows.job import Job, record_files
+from petbayes.workflows.job import Job
 
 
 def open_scan(
@@ -84,7 +84,7 @@ def table_reference(job: Job, reference: list[Any], scan: TableScan) -> Referenc
 def reference_curve(job: Job, source: Any, acquisition: Acquisition) -> ReferenceInput:
     """A reference from a file, DataFrame or array of its own."""
     curve = ReferenceInput(read_reference(source, acquisition))
-    record_files(job, "reference", source)
+    job.uses("reference", source)
     return curve
 
 

@@ -15,7 +15,7 @@ from petbayes.io.scans import ImageScan
 from petbayes.io.text import source_name
 from petbayes.io.transforms import read_transform
 from petbayes.spatial.fractions import tissue_fractions
-from petbayes.workflows.job import Job, record_files
+from petbayes.workflows.job import Job
 
 
 def pet_to_anatomy(job: Job, source: Any, scan: ImageScan, anatomy: Any) -> Floats:
@@ -28,7 +28,7 @@ def pet_to_anatomy(job: Job, source: Any, scan: ImageScan, anatomy: Any) -> Floa
     matrix = read_transform(source)
     if not isinstance(source, str | os.PathLike):
         return matrix
-    record_files(job, "transform", source)
+    job.uses("transform", source)
     inverse, name = np.linalg.inv(matrix), Path(source).name.lower()
     if named := re.search(r"(?:^|_)(from|to)-pet", name):
         inverted = named[1] == "from"
