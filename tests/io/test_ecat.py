@@ -5,7 +5,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from nibabel import ecat
 
@@ -14,6 +14,7 @@ from petbayes.core.frames import Frames
 from petbayes.core.nuclides import decay_constant
 from petbayes.io.images import read_image
 from petbayes.io.scans import read_scan
+from tests.fuzzing import fuzzed
 
 FRAMES = Frames.from_durations(np.full(34, 30.0))  # more than one block of the directory holds
 TRUTH = np.random.default_rng(2).uniform(500, 9000, (5, 4, 3, len(FRAMES)))
@@ -139,7 +140,7 @@ def test_faults_are_named(tmp_path, content, message):
         read(tmp_path, content)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@fuzzed(60)
 @given(st.dictionaries(st.integers(8, 1200), st.sampled_from([0, 2, 127, 128, 255]), max_size=40))
 def test_damaged_headers_give_a_scan_or_a_message(tmp_path_factory, damage):
     content = bytearray(WHOLE)

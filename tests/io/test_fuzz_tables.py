@@ -1,12 +1,11 @@
 """No damage to a PMOD, Turku or BIDS file gives anything but a sound result or one message."""
 
 import contextlib
-import os
 import re
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from petbayes.blood.model import fit_blood
@@ -14,6 +13,7 @@ from petbayes.core.errors import InputError
 from petbayes.io.blood import read_blood
 from petbayes.io.curves import read_curves, read_weights
 from petbayes.io.sidecar import read_acquisition
+from tests.fuzzing import fuzzed
 
 SCAN = read_acquisition({"FrameTimesStart": [0, 30, 120], "FrameDuration": [30, 90, 300]})
 
@@ -42,6 +42,11 @@ def sidecar(path):
 SEEDS = {
     "a.tac": (curves, "start[seconds]\tend[kBq/cc]\ta\tb\n0\t30\t1\t3\n30\t120\t2.5\t6\n"),
     "a.dft": (curves, "DFT a b\nu . dx\nkBq/ml . .\nTimes (min) 1 2\n0 0.5 1 3\n0.5 2 2 6\n"),
+    "petfit.tsv": (
+        curves,
+        "sub\tregion\tframe_start\tframe_end\tTAC\n01\ta\t0\t30\t1\n01\ta\t30\t120\t2.5\n"
+        "01\tb\t0\t30\t3\n01\tb\t30\t120\t6\n",
+    ),
     "b.sif": (sif, "23/01/2001 12:00:00 3 4 1 u C-11\n0 30 31 1\n30 120 80 0\n120 420 90 0\n"),
     "c.bld": (
         blood,
@@ -64,12 +69,7 @@ TOKENS = st.one_of(
 
 
 @pytest.mark.parametrize("name", SEEDS)
-@settings(
-    max_examples=int(os.environ.get("PETBAYES_FUZZ", "80")),
-    derandomize=True,
-    deadline=None,
-    database=None,
-)
+@fuzzed(80)
 @given(edits=st.lists(st.tuples(st.integers(0, 99), TOKENS), max_size=6), cut=st.integers(0, 600))
 def test_damaged_files(tmp_path_factory, name, edits, cut):
     read, seed = SEEDS[name]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.scanners.speed import run_stir
@@ -23,6 +23,7 @@ from petbayes.io.interfile import (
     write_sinogram,
 )
 from petbayes.projection.projector import Projector
+from tests.fuzzing import fuzzed
 
 SCANNER = Scanner(3, 16, 100.0, 5.0, 6.0, 9.0, 7, 3.0, 9, 100.0, 400.0)
 PLAIN = Geometry.of(SCANNER)
@@ -214,13 +215,7 @@ VALUES = st.one_of(
 )
 
 
-@settings(
-    max_examples=300,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
+@fuzzed(300)
 @given(
     st.sampled_from(["plain", "tof", "image"]),
     st.dictionaries(st.integers(0, 60), VALUES, max_size=3),

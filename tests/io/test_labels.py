@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from petbayes.core.errors import InputError
-from petbayes.io.labels import read_labels, read_mask
+from petbayes.io.labels import read_label_names, read_labels, read_mask
 
 
 def image(*values):
@@ -39,3 +39,10 @@ def test_a_mask_has_one_value():
 def test_faults_are_named(read, values, message):
     with pytest.raises(InputError, match=message):
         read(image(*values))
+
+
+@pytest.mark.parametrize(("index", "message"), [("1.035", "not whole"), ("1", "also on line 2")])
+def test_no_name_goes_to_another_label(tmp_path, index, message):
+    (tmp_path / "dseg.tsv").write_text(f"index\tname\n1\tpons\n{index}\tinsula\n")
+    with pytest.raises(InputError, match=message):
+        read_label_names(tmp_path / "dseg.tsv")

@@ -7,7 +7,7 @@ import tracemalloc
 import nibabel
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from isal import igzip
 
@@ -18,6 +18,7 @@ from petbayes.io.images import open_image, read_image
 from petbayes.io.nifti import write_nifti
 from petbayes.io.scans import read_scan
 from petbayes.io.sidecar import sidecar_keys, write_sidecar
+from tests.fuzzing import fuzzed
 
 FRAMES = Frames.from_durations(np.array([10.0, 30, 60]))
 KEYS = sidecar_keys(FRAMES, "F18", "kBq/mL")
@@ -175,7 +176,7 @@ def test_other_wrong_images(tmp_path):
         read_image(nibabel.Nifti1Image(VALUES, AFFINE))
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@fuzzed(150)
 @given(st.dictionaries(st.integers(4, 343), st.sampled_from([0, 1, 127, 128, 255]), max_size=30))
 def test_damaged_headers_give_a_scan_or_a_message(tmp_path_factory, damage):
     content, path = bytearray(WHOLE), tmp_path_factory.getbasetemp() / "damaged.nii"

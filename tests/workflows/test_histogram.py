@@ -4,7 +4,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import petbayes
@@ -12,6 +12,7 @@ from petbayes.core.errors import InputError
 from petbayes.io import listmode
 from petbayes.io.interfile import read_sinogram
 from petbayes.projection.pairs import Pairs
+from tests.fuzzing import fuzzed
 
 KEYS = {
     "!INTERFILE": "",
@@ -110,13 +111,7 @@ def test_bad_input_leaves_nothing(command, tmp_path, monkeypatch, words, keys, o
     assert len(list(tmp_path.iterdir())) == 3
 
 
-@settings(
-    max_examples=200,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
+@fuzzed(200)
 @given(
     st.lists(
         st.integers(0, 2**32 - 1) | st.integers(PROMPT, PROMPT + BINS) | st.integers(0, BINS),
@@ -128,7 +123,7 @@ def test_bad_input_leaves_nothing(command, tmp_path, monkeypatch, words, keys, o
         max_size=2,
     ),
 )
-def test_any_words_and_keys_give_counts_or_an_input_error(tmp_path, words, keys):
+def test_damaged_words_and_keys_give_counts_or_an_input_error(tmp_path, words, keys):
     with suppress(InputError):
         events = listmode.open_listmode(write_scan(tmp_path, [TIME, *words], KEYS | keys))
         pairs = Pairs.of(events.geometry, events.geometry)

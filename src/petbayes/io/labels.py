@@ -46,8 +46,8 @@ def read_label_names(path: Path) -> dict[int, str]:
     """The columns `index` and `name` of a BIDS table of labels."""
     with blame(path):
         table = read_table(path, ["index"])
-        numbers = table.numbers(table.require("index"), complete=True)
-        return dict(zip(map(round, numbers), table.require("name").cells, strict=True))
+        labels = table.integers(table.require("index"))
+        return dict(zip(labels, table.require("name").cells, strict=True))
 
 
 def read_mask(source: ImageSource) -> Image:

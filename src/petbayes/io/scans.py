@@ -13,8 +13,7 @@ from petbayes.core.errors import InputError, blame
 from petbayes.core.image import Grid
 from petbayes.core.progress import task
 from petbayes.core.threads import thread_count
-from petbayes.io.curves import TableScan as TableScan
-from petbayes.io.curves import read_curves
+from petbayes.io.curves import TableScan, read_curves
 from petbayes.io.images import is_image, open_image
 from petbayes.io.inheritance import DESCRIPTION
 from petbayes.io.sidecar import (

@@ -138,6 +138,18 @@ class Table:
                 ) from None
         return np.array(values)
 
+    def integers(self, column: Column) -> list[int]:
+        """A column of identifiers, each a whole number that stands once."""
+        lines: dict[float, int] = {}
+        for line, value in zip(self.lines, self.numbers(column, complete=True), strict=True):
+            if value % 1 or lines.setdefault(value, line) != line:
+                fault = "is not whole" if value % 1 else f"is also on line {lines[value]}"
+                raise InputError(
+                    f"Line {line}, column {column.name!r}: {value:g} {fault}.",
+                    "Give each row a whole number of its own, without a mark between thousands.",
+                )
+        return list(map(int, lines))
+
     def with_units(self, units: Mapping[str, str]) -> "Table":
         """Give each column that states no unit the one under its key."""
         columns = [replace(c, unit=c.unit or units.get(c.key, "")) for c in self.columns]

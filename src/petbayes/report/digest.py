@@ -30,9 +30,15 @@ def main_image(outputs: Outputs) -> str | None:
     return parameter if parameter in outputs.images else next(iter(outputs.images), None)
 
 
+def finite_values(values: NDArray[Any]) -> NDArray[Any]:
+    """In the order of memory: across it, a total-body map takes ten times as long."""
+    flat = values.ravel("K")
+    return flat[np.isfinite(flat)]
+
+
 def finite_sample(values: NDArray[Any]) -> NDArray[Any]:
     """The finite values, evenly thinned to as many as a percentile needs."""
-    finite = values[np.isfinite(values)]
+    finite = finite_values(values)
     return finite[:: max(finite.size // _SAMPLED_VOXELS, 1)].astype(float)
 
 
@@ -111,7 +117,7 @@ def _kinetic_headline(outputs: Outputs) -> str:
         values, noun = outputs.tables["kinpar"][parameter].to_numpy(float), "region"
     else:
         return ""
-    count = (finite := values[np.isfinite(values)]).size
+    count = (finite := finite_values(values)).size
     if not count:
         return f"No {noun} has an estimate of {parameter}."
     median = f"{number(np.median(finite))} {unit_of(parameter, record.units)}"
@@ -171,7 +177,7 @@ def _map_statistics(outputs: Outputs) -> pd.DataFrame:
     where, rows = occupied(outputs.images[main]), []
     for name in filter(outputs.images.__contains__, (main, f"{main}_sd")):
         values = outputs.images[name].values
-        if (values := values[where & np.isfinite(values)]).size:
+        if (values := finite_values(np.where(where, values, np.nan))).size:
             title = with_unit(name, unit_of(name, outputs.record.units))
             rows.append([title, values.size, *np.percentile(values, [5, 50, 95])])
     return pd.DataFrame(

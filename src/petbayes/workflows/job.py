@@ -114,8 +114,3 @@ def as_list(given: Any) -> list[Any]:
     if not isinstance(given, list | tuple):
         return [] if given is None else [given]
     return [np.array(given)] if any(isinstance(item, float) for item in given) else list(given)
-
-
-def record_files(job: Job, role: str, *sources: Any) -> None:
-    """Record those of `sources` that are files."""
-    job.uses(role, *sources)

@@ -12,7 +12,7 @@ from petbayes.core.errors import InputError
 from petbayes.core.outputs import Outputs
 from petbayes.io.folder import staged
 from petbayes.io.results import read_outputs, write_manifest, write_outputs
-from petbayes.io.text import PathLike as PathLike
+from petbayes.io.text import PathLike
 
 if TYPE_CHECKING:
     import nibabel

@@ -122,26 +122,22 @@ def _read_kinetics(job: Job, source: Any, names: dict[int, str]) -> dict[int, Co
         )
     with blame(source_name(source, "--kinetics")):
         table = read_table(source, ["label"])
-        columns = [
-            table.numbers(table.require(name), complete=True)
-            for name in ("label", "K1", "k2", "k3", "k4")
-        ]
-        labels, values = np.round(columns[0]).astype(int), np.column_stack(columns[1:])
+        labels = table.integers(table.require("label"))
+        columns = map(table.require, ("K1", "k2", "k3", "k4"))
+        values = np.column_stack([table.numbers(column, complete=True) for column in columns])
         if (values < 0).any() or (values > 100).any() or (values[values[:, 0] > 0, 1] == 0).any():
             raise InputError(
                 "Its constants are out of range.",
                 "Give them per minute, none negative, and k2 above 0.",
             )
-        if unknown := sorted(set(labels.tolist()) - set(names)):
+        if unknown := sorted(set(labels) - set(names)):
             raise InputError(
                 f"The image has no label {unknown[0]}.", "List only the labels that it has."
             )
-        if len(set(labels)) < len(labels) or not values[:, 0].any():
-            raise InputError(
-                "It lists a label twice, or none with a K1.", "Give a row for each tissue."
-            )
+        if not values[:, 0].any():
+            raise InputError("It lists no label with a K1.", "Give a row for each tissue.")
     job.uses("kinetics", source)
     return {
         label: (k1, k2, k3, k4)
-        for label, (k1, k2, k3, k4) in zip(labels.tolist(), values.tolist(), strict=True)
+        for label, (k1, k2, k3, k4) in zip(labels, values.tolist(), strict=True)
     }
