@@ -18,6 +18,7 @@ from petbayes.io.blood import write_blood
 from petbayes.io.curves import write_curves
 from petbayes.io.sidecar import write_sidecar
 from petbayes.kinetics.drive import Drive
+from petbayes.kinetics.methods import METHODS, PLASMA
 from petbayes.simulation import curves as simulated
 
 SEED = 909
@@ -32,8 +33,15 @@ TISSUES = {
 }
 """K1, k2, k3 and k4. Each curve's lie within a factor of 1.6 of these."""
 
+_TISSUE_OF = {"1tcm": "one tissue", "2tcm-irr": "trapped", "patlak": "trapped"}
 _PLANE = (100, 100)
 _DISTINCT = 100_000  # noise-free curves in an image
+
+
+def tissue_for(method):
+    """The kind of curves that a kinetic method is meant for."""
+    plasma = PLASMA in METHODS[method].inputs
+    return _TISSUE_OF.get(method, "two tissues") if plasma else "reference"
 
 
 @dataclass(frozen=True)

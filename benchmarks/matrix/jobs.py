@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any
 
 from benchmarks.matrix import peers
-from benchmarks.matrix.inputs import Counts, Events, Fits, Nothing, Study, Table, Voxels
-from petbayes.kinetics.methods import METHODS, PLASMA
+from benchmarks.matrix.inputs import Counts, Events, Fits, Nothing, Study, Table, Voxels, tissue_for
+from petbayes.kinetics.methods import METHODS
 
-TISSUE_OF = {"1tcm": "one tissue", "2tcm-irr": "trapped", "patlak": "trapped"}
 SINOGRAMS = {"mult": "mult.hs", "additive": "additive.hs", "like": "activity.nii.gz"}
 LABELS = {"labels": "labels.nii.gz"}
 
@@ -34,16 +33,10 @@ class Job:
         return self.name.split()[0]
 
 
-def tissue_for(method):
-    """The kind of curves that a kinetic method is meant for."""
-    plasma = PLASMA in METHODS[method].inputs
-    return TISSUE_OF.get(method, "two tissues") if plasma else "reference"
-
-
 def fit(size, scan, method="sbl", suffix="", **options):
     source = {"reference": "reference.tsv"} if scan.tissue == "reference" else {}
     options |= {"method": method} | (source or {"blood": "blood.tsv"})
-    peer = None if suffix else partial(peers.kinetic, method)
+    peer = partial(peers.kinetic, method) if isinstance(scan, Voxels) and not suffix else None
     return Job(f"fit {method} {suffix}".strip(), size, scan, (scan.file,), options, peer)
 
 
@@ -109,7 +102,7 @@ def others():
         yield Job("histogram", size, Events(count), ("scan.l.hdr",))
     for size, scan in (("small", Table()), ("large", Voxels())):
         yield Job("compare", size, Fits(scan), ("2tcm", "sbl"))
-    for size, scans in (("small", 4), ("large", 20)):
+    for size, scans in (("small", 4), ("large", 26)):
         yield from (participant(size, scans), group(size, scans))
     yield Job("demo", "small", Nothing("`small`"), (), {"scanner": "small"})
 
@@ -125,8 +118,8 @@ def growth():
         ("Regions", table, {"count": 1000}),
     ):
         yield name, fit("growth", usual), fit("growth", replace(usual, **more))
-    yield "Scans", participant("growth", 6), participant("growth", 60)
-    yield "Scans", group("growth", 6), group("growth", 60)
+    yield "Scans", participant("growth", 4), participant("growth", 40)
+    yield "Scans", group("growth", 4), group("growth", 40)
 
 
 JOBS = [*fits(), *reconstructions(), *others(), fit("huge", Voxels(20_000_000))]

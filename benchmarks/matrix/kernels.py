@@ -4,8 +4,7 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.matrix.inputs import Voxels
-from benchmarks.matrix.jobs import tissue_for
+from benchmarks.matrix.inputs import Voxels, tissue_for
 from benchmarks.matrix.kinetic_peers import least_cpu
 from benchmarks.matrix.peers import TSTAR, kinetic_speed
 from benchmarks.parts import print_head, print_row
@@ -36,8 +35,8 @@ def print_methods(methods):
             seconds, fit = least_cpu(lambda model=model, curves=curves: model.fit(curves))
             speed, medians = len(curves) / seconds, [np.median(truth), np.nanmedian(fit.main.value)]
             rival = ["", "", ""]
-            if peer := kinetic_speed(method, scan):
-                name, _, theirs, median = peer
+            if peer := kinetic_speed(method, noise):
+                name, theirs, median = peer
                 rival = [name, rounded(theirs), rounded(speed / theirs)]
                 medians.append(median)
             listed = ", ".join(f"{each:.3g}" for each in medians)

@@ -1,9 +1,9 @@
-"""One peer's fit of some curves, run by a Python that has the peer installed.
+"""The peers' fits of some curves, run by a Python that has them installed.
 
-    PYTHON kinetic_peers.py METHOD CURVES.npz
+    PYTHON kinetic_peers.py METHOD.npz...
 
-It prints one JSON line: the peer, its seconds up to the first fit, the curves that it then fits per
-second of CPU, and their median estimate. Each peer runs with its own defaults.
+It prints one JSON line. Per method: the peer, the curves that it fits per second of CPU, and their
+median estimate. Each peer runs with its own defaults, after a first call that compiles it.
 """
 
 import json
@@ -11,10 +11,9 @@ import sys
 import time
 import warnings
 from functools import partial
+from pathlib import Path
 
-START = time.perf_counter()
-
-import numpy as np  # noqa: E402
+import numpy as np
 
 
 def _weighted_basis(scan):
@@ -96,12 +95,12 @@ def petpal_model(scan, name, parameter):
 
 
 def _compartments(name, parameter):
-    return "PETPAL", partial(petpal_model, name=name, parameter=parameter), 50
+    return "PETPAL", partial(petpal_model, name=name, parameter=parameter), 100
 
 
 PEERS = {
     "spectral": ("SciPy", scipy_loop, 3000),
-    "sbl-paper": ("scikit-learn", scikit_ard, 30),
+    "sbl-paper": ("scikit-learn", scikit_ard, 20),
     "1tcm": _compartments("1tcm", lambda k1, k2: k1 / k2),
     "2tcm": _compartments("2tcm", lambda k1, k2, k3, k4: k1 / k2 * (1 + k3 / k4)),
     "2tcm-irr": _compartments("2tcm_with_k4zero", lambda k1, k2, k3: k1 * k3 / (k2 + k3)),
@@ -125,15 +124,14 @@ def least_cpu(job):
     return seconds, result
 
 
-def main(method, path):
-    warnings.simplefilter("ignore")
-    (name, set_up, count), scan = PEERS[method], dict(np.load(path))
-    fit, curves = set_up(scan), scan["curves"][:count]
+def measure(path):
+    (name, set_up, _), scan = PEERS[path.stem], dict(np.load(path))
+    fit, curves = set_up(scan), scan["curves"]
     fit(curves[:1])
-    ready = time.perf_counter() - START
     seconds, estimates = least_cpu(lambda: fit(curves))
-    print(json.dumps([name, ready, len(curves) / seconds, float(np.nanmedian(estimates))]))
+    return name, len(curves) / seconds, float(np.nanmedian(estimates))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    warnings.simplefilter("ignore")
+    print(json.dumps({path.stem: measure(path) for path in map(Path, sys.argv[1:])}))

@@ -5,14 +5,14 @@ import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.matrix import kinetic_peers
-from benchmarks.matrix.inputs import REFERENCE, Voxels
+from benchmarks.matrix.inputs import REFERENCE, Voxels, tissue_for
 from benchmarks.scanners.speed import run_stir
 from petbayes.io.images import read_image
 from petbayes.io.interfile import read_sinogram, write_image
@@ -32,57 +32,60 @@ _NEAREST = dict.fromkeys(["sbl", "bma", "depict"], "spectral")
 _NEAREST |= {"nlls": "2tcm", "ma1": "logan"}
 
 
-@dataclass(frozen=True)
-class Timing:
-    """A peer's seconds for the computation, and before that for its imports and compilation."""
+class Timing(NamedTuple):
+    """A peer's CPU seconds for a job."""
 
     name: str
     seconds: float
-    start_up: float = 0.0
 
 
 def kinetic(method, scan, _folder):
-    """From its speed on some of the curves. Start-up counts for a table, and not for an image."""
-    if not (found := kinetic_speed(method, scan)):
-        return None
-    name, start_up, speed, _ = found
-    return Timing(name, scan.count / speed, 0.0 if isinstance(scan, Voxels) else start_up)
+    """From its speed on some of the curves."""
+    found = kinetic_speed(method, scan.noise)
+    return found and Timing(found[0], scan.count / found[1])
 
 
-def kinetic_speed(method, scan):
-    """What `kinetic_peers` prints for curves like those of `scan`, or None without the peer."""
-    return _kinetic_speed(_NEAREST.get(method, method), replace(scan, count=0))
+def kinetic_speed(method, noise):
+    """The peer's name, curves per second and median estimate; None where it is absent."""
+    if (method := _NEAREST.get(method, method)) == "spectral":
+        return _run_peers(sys.executable, (method,), noise)[method]
+    python = os.environ.get("PETBAYES_PEERS")
+    others = tuple(name for name in kinetic_peers.PEERS if name != "spectral")
+    return _run_peers(python, others, noise)[method] if python and method in others else None
 
 
 @cache
-def _kinetic_speed(method, scan):
-    python = sys.executable if method == "spectral" else os.environ.get("PETBAYES_PEERS")
-    if not python or method not in kinetic_peers.PEERS:
-        return None
-    frames, curves = scan.timing, scan.noisy(kinetic_peers.PEERS[method][2])[0]
-    drive, rates = Drive.of(frames, scan.blood), _PAPER_RATES
+def _run_peers(python, methods, noise):
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(
-            path := Path(folder, "curves.npz"),
-            curves=curves,
-            start=frames.start,
-            end=frames.end,
-            minutes=frames.middle / 60,
-            weights=default_weights(frames, curves.mean(axis=0), CARBON_11),
-            time=drive.time,
-            plasma=drive.values,
-            mean=drive.mean,
-            rates=rates,
-            basis=drive.convolve(rates),
-            reference=scan.reference,
-            k2prime=REFERENCE[1],
-            tstar=TSTAR,
-        )
+        paths = [Path(folder, f"{method}.npz") for method in methods]
+        for path in paths:
+            _save(path, Voxels(tissue=tissue_for(path.stem), noise=noise))
         one_thread = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
         printed = subprocess.check_output(
-            [python, kinetic_peers.__file__, method, path], env=os.environ | one_thread
+            [python, kinetic_peers.__file__, *paths], env=os.environ | one_thread
         )
     return json.loads(printed.splitlines()[-1])
+
+
+def _save(path, scan):
+    frames, curves = scan.timing, scan.noisy(kinetic_peers.PEERS[path.stem][2])[0]
+    drive = Drive.of(frames, scan.blood)
+    np.savez(
+        path,
+        curves=curves,
+        start=frames.start,
+        end=frames.end,
+        minutes=frames.middle / 60,
+        weights=default_weights(frames, curves.mean(axis=0), CARBON_11),
+        time=drive.time,
+        plasma=drive.values,
+        mean=drive.mean,
+        rates=_PAPER_RATES,
+        basis=drive.convolve(_PAPER_RATES),
+        reference=scan.reference,
+        k2prime=REFERENCE[1],
+        tstar=TSTAR,
+    )
 
 
 def stir(job, passes, _scan, folder):
