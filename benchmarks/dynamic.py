@@ -1,6 +1,6 @@
 """`dynamic` against the usual route, on a slice with 32 frames and 1e7 counts.
 
-    python -m benchmarks.dynamic [--scans N] [accuracy] [frames] [patch] [units]
+    python -m benchmarks.dynamic [--scans N] [accuracy] [frames] [borders] [patch] [units]
 
 The counts come from a 1 mm grid on which every rate constant varies by 15% within each tissue,
 with attenuation and 20% of background. The usual route is 50 iterations of MLEM per frame, the
@@ -30,6 +30,7 @@ from petbayes.reconstruction.likelihood import count_model
 from petbayes.simulation.brain import Brain
 from petbayes.simulation.counts import SCANNERS, Scan, finer, head_attenuation, simulate_counts
 from petbayes.simulation.curves import CARBON_11, standard_frames
+from petbayes.simulation.mistakes import shifted_border
 from petbayes.simulation.phantom import CORTEX, DEEP_GREY, ball, brain_labels
 from petbayes.simulation.tracers import TRACERS, Tracer, constant_maps
 from petbayes.spatial.fractions import tissue_fractions
@@ -102,8 +103,7 @@ class Study:
             mult=self.scan.mult,
             additive=self.scan.additive,
             like=Image(np.zeros(GRID.shape), GRID),
-            labels=self.labels,
-            **options,
+            **{"labels": self.labels} | options,
         )
 
     def usual_rmse(self):
@@ -149,6 +149,26 @@ def accuracy(seeds, route="direct"):
                 [*errors, errors[0] / errors[1], covered(study, result, regions), voxels, seconds]
             )
         print_row(f"{name}, {route}", *np.mean(rows, axis=0))
+
+
+def borders(seeds):
+    """Regional V_T where the prior is biased. Errors are relative, and averaged over sectors."""
+    print_head("Labels", "Regions covered", "Error in white matter", "In cortex", "Median SD")
+    cases = {"grey 1 mm thicker": lambda labels: shifted_border(labels, 1), "none": lambda _: None}
+    for name, spoil in cases.items():
+        rows = []
+        for seed in seeds:
+            study = Study.of("diprenorphine", seed)
+            regions = sectors(study.labels)
+            result = study.run(regions=regions, labels=spoil(study.labels))
+            truth = tissue_fractions(regions, GRID).averaging() @ study.truth().ravel()
+            table = result.to_dataframe("kinpar")
+            errors, sd = table["VT"] / truth - 1, np.median(table["VT_sd"] / truth)
+            rows.append(
+                [covered(study, result, regions), errors[:8].mean(), errors[8:16].mean(), sd]
+            )
+        share, *relative = np.mean(rows, axis=0)
+        print_row(name, share, *(f"{value:.1%}" for value in relative))
 
 
 def patch(seeds):
@@ -205,6 +225,7 @@ if __name__ == "__main__":
     parts = {
         "accuracy": accuracy,
         "frames": partial(accuracy, route="frames"),
+        "borders": borders,
         "patch": patch,
         "units": units,
     }

@@ -12,6 +12,7 @@ import time
 import numpy as np
 
 import petbayes
+from benchmarks.parts import out_of, print_head, print_row
 from benchmarks.reconstruction.slices import simulate
 from petbayes.core.image import Image
 from petbayes.core.sinogram import Sinogram
@@ -19,14 +20,21 @@ from petbayes.simulation.mistakes import shifted_border, warped
 from petbayes.simulation.phantom import CORTEX, DEEP_GREY, WHITE, brain_labels
 from petbayes.spatial.fractions import tissue_fractions
 
-FIRST_SEED = 100  # the priors were developed on seeds 0 to 5
+FIRST_SEED = 100  # the priors were developed on seeds below 30
 
 # The labels that each case gives, and its settings for the simulation and for `recon`.
 CASES = {
     "fine": (lambda scan, seed: scan.labels, {}, {}),
     "background": (lambda scan, seed: scan.labels, {"background": 0.2}, {}),
+    "blurred": (lambda scan, seed: scan.labels, {"psf": 4.5}, {"psf": 4.5}),
+    "blurred-grown": (
+        lambda scan, seed: shifted_border(scan.labels, 1),
+        {"psf": 4.5},
+        {"psf": 4.5},
+    ),
     "membrane": (lambda scan, seed: scan.labels, {}, {"prior": "membrane"}),
     "coarse": (lambda scan, seed: brain_labels(scan.grid, seed), {}, {}),
+    "majority": (lambda scan, seed: scan.fractions.largest(), {}, {}),
     "grown": (lambda scan, seed: shifted_border(scan.labels, 1), {}, {}),
     "shrunk": (lambda scan, seed: shifted_border(scan.labels, -1), {}, {}),
     "warped": (lambda scan, seed: warped(scan.labels, 1, np.random.default_rng(seed)), {}, {}),
@@ -68,10 +76,12 @@ def measure(case, seed, threads):
     start = time.perf_counter()
     result = reconstruct(scan, **given, **settings)
     seconds = time.perf_counter() - start
+    table = result.to_dataframe("regions")
     mean, lo, hi = (result[f"activity{end}"] for end in ("", "_lo", "_hi"))
     return (
         *(scan.rmse(mean) / error for error in scan.mlem_errors),
         *covered(result, regions, scan),
+        100 * np.median(table["sd"] / table["mean"]),
         np.mean(((lo <= scan.truth) & (scan.truth <= hi))[scan.brain]),
         *(result.record.summary[name] for name in ("converged", "draws")),
         seconds,
@@ -83,21 +93,18 @@ def main():
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--scans", type=int, default=3)
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     given = parser.parse_args()
-    print(
-        "| Case | RMSE / MLEM's | Worst | RMSE / best smoothing's | Local regions covered ", end=""
-    )
-    print(
-        "| Tissues covered | Voxels covered | Converged | Draws | Seconds |\n" + "|---" * 10 + "|"
-    )
+    errors = "RMSE / MLEM", "At most", "/ smoothed"
+    coverage = "Sectors", "Tissues", "Regional SD, %", "Voxels"
+    print_head("Case", *errors, *coverage, "Converged", "Draws", "Seconds")
     for case in given.cases:
-        seeds = range(FIRST_SEED, FIRST_SEED + given.scans)
+        seeds = range(given.first_seed, given.first_seed + given.scans)
         rows = np.array([measure(case, seed, given.threads) for seed in seeds])
         plain, *shares, converged, draws, seconds = rows.T
-        cells = [f"{value:.2f}" for value in (plain.mean(), plain.max(), *np.mean(shares, axis=1))]
-        cells += [f"{converged.sum():.0f}/{len(rows)}"]
-        cells += [f"{part.min():.0f}–{part.max():.0f}" for part in (draws, seconds)]
-        print(f"| {case} |", " | ".join(cells), "|", flush=True)
+        ranges = (f"{part.min():.0f}–{part.max():.0f}" for part in (draws, seconds))
+        means = np.mean(shares, axis=1)
+        print_row(case, plain.mean(), plain.max(), *means, out_of(converged), *ranges)
 
 
 if __name__ == "__main__":

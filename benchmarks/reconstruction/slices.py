@@ -52,7 +52,9 @@ class Slice:
         return self.rmse(image), min(self.rmse(ndimage.gaussian_filter(image, w)) for w in widths)
 
 
-def simulate(seed, *, variation=0.15, counts=1e6, background=0.0, scanner="slice", labels=None):
+def simulate(
+    seed, *, variation=0.15, counts=1e6, background=0.0, psf=None, scanner="slice", labels=None
+):
     """The seed draws the folds, the variation within tissues and the counts.
 
     A scan with a `background`, as a share of the prompts, is attenuated too.
@@ -70,6 +72,7 @@ def simulate(seed, *, variation=0.15, counts=1e6, background=0.0, scanner="slice
         rng=np.random.default_rng([seed, 7]),
         mu_map=head_attenuation(labels) if background else None,
         background=background,
+        psf=psf,
     )
     terms = scan.prompts[..., 0], scan.mult, scan.additive[..., 0]
     return Slice(count_model(system_model(geometry, grid), *terms), labels, activity)

@@ -6,17 +6,21 @@ python -m benchmarks.scanners.posterior [rings] [hr+]
 import resource
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 
 import petbayes
+from benchmarks.parts import print_head, print_row
 from benchmarks.scanners import brain
 from benchmarks.scanners.agreement import cores, span_one_scan
 from petbayes.core.image import Image
 from petbayes.io.interfile import read_image
 from petbayes.spatial.fractions import tissue_fractions
 from petbayes.spatial.resample import resample
+from petbayes.workflows.recon import command
 
+BOOTSTRAP_DRAWS = 400  # so that chance moves an SD by 4%, and not 7%
 MOST_DRAWS = 128  # in each of 16 chains
 
 
@@ -38,21 +42,32 @@ def rings():
     regions = np.zeros(phantom.grid.shape, np.int32)
     for number, (_, core) in enumerate(cores(phantom), 1):
         regions[core] = (10 * number + 4 * i + 2 * j + k)[core]
-    results = [
-        timed(**scan, regions=Image(regions, phantom.grid), method=method, draws=draws)
-        for method, draws in (("bootstrap", None), ("mcmc", MOST_DRAWS))
-    ]
-    drawn, sampled = (result.to_dataframe("regions") for result in results)
-    print("\n| Region | MCMC mean | Bootstrap mean | MCMC SD | Bootstrap SD / MCMC SD |")
-    print("|---|---|---|---|---|")
-    for ours, full in zip(drawn.itertuples(), sampled.itertuples(), strict=True):
-        cells = f"{full.mean:.4f} | {ours.mean:.4f} | {full.sd:.4f} | {ours.sd / full.sd:.2f}"
-        print(f"| {full.region} | {cells} |")
-    spread = (drawn["sd"] / sampled["sd"]).quantile([0, 0.5, 1]).round(2).tolist()
-    print(f"\nLeast, median and most: {spread}. MCMC's least ESS is {sampled['ess'].min():.0f}.")
+    drawn = []
+    original = command.with_model_errors
+
+    def keeping_the_samplers_own(job, posterior, *rest):
+        drawn.append(np.concatenate(posterior.region_draws))
+        return original(job, posterior, *rest)
+
+    with mock.patch.object(command, "with_model_errors", keeping_the_samplers_own):
+        results = [
+            timed(**scan, regions=Image(regions, phantom.grid), method=method, draws=draws)
+            for method, draws in (("bootstrap", BOOTSTRAP_DRAWS), ("mcmc", MOST_DRAWS))
+        ]
+    ours, full = (result.to_dataframe("regions") for result in results)
+    own, warm = drawn[0].std(axis=0) / drawn[1].std(axis=0), full["mean"] > 0.2
     inside = phantom.values > 0.5
-    ratios = results[0]["activity_sd"][inside] / results[1]["activity_sd"][inside]
-    print(f"The voxels' median ratio of SDs is {np.median(ratios):.2f}.")
+    ratios = {
+        "Regions, as reported": ours["sd"] / full["sd"],
+        "Regions with activity, from the samplers' own draws": own[warm],
+        "Empty regions, likewise": own[~warm],
+        "Voxels with activity": np.divide(*(each["activity_sd"][inside] for each in results)),
+    }
+    print_head("Bootstrap SD over MCMC's", "Number", "Median", "Least", "Most")
+    for name, values in ratios.items():
+        print_row(name, len(values), *np.quantile(values, [0.5, 0, 1]))
+    print(f"\nMCMC's least regional ESS is {full['ess'].min():.0f}.")
+    print("β:", results[0].record.settings["betas"], results[1].tables["traces"].mean().iloc[2:])
 
 
 def hr_plus():

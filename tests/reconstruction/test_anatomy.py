@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from petbayes.core.image import Grid, Image
@@ -91,6 +92,34 @@ def test_a_missing_blur_is_measured_and_is_no_finding():
     found = find_lesions(resolution.fit, np.random.default_rng(0))
     assert not found.lesions
     assert found.misfit < 1.5
+    sharp = tissue_fractions(LABELS, GRID)
+    expected = ndimage.gaussian_filter(sharp.dense(), 5.0 / 2.355 / 2, axes=(0, 1))
+    np.testing.assert_allclose(resolution.softened(sharp).dense(), expected, atol=0.06)
+
+
+@pytest.mark.parametrize("rays", [1, 8])
+def test_exact_chords_of_thin_rings_give_their_mean(rays):
+    """Counts from a closed form, in bins that are one line or a strip, and not from a projector."""
+    angles = np.arange(10) * np.pi / 5 + 0.1
+    rings = [(0.3, 0.7, 80), *((50 * np.cos(a), 50 * np.sin(a), 8 + a / 2) for a in angles)]
+    discs = [(x, y, r - 4 * inner, 3 - 6 * inner) for x, y, r in rings for inner in (0, 1)]
+    fine = GRID.refined((8, 8, 1))
+    points = fine.to_world(np.moveaxis(np.indices(fine.shape), 0, -1)) @ SLICE.to_world[:3, :3]
+    offsets = SLICE.distances()[:, None] + 2 * (np.arange(rays) + 0.5) / rays - 1
+    activity, lines = 0, 0
+    for x, y, radius, level in [(*rings[0], 1), *discs]:
+        activity += level * (np.hypot(points[..., 0] - x, points[..., 1] - y) < radius)
+        u = offsets - (x * np.cos(SLICE.angles) + y * np.sin(SLICE.angles))[:, None, None]
+        lines += level * np.sqrt(np.maximum(radius**2 - u**2, 0)).mean(axis=2, dtype=np.float32)
+    fractions, lines = tissue_fractions(Image(activity, fine), GRID), lines[..., None, None]
+    fit = TissueFit.of(fractions, Pilot.of(count_model(system_model(SLICE, GRID), lines)))
+    truth = fractions.averaging()[1] @ resample(Image(activity, fine), GRID).values.ravel()
+    before, after = (
+        fractions.averaging()[1] @ each.image.ravel() / truth - 1
+        for each in (fit, match_resolution(fit).fit)
+    )
+    assert before > 0.02
+    assert abs(after) < 0.3 * before
 
 
 def test_the_projectors_own_blur_is_taken_out():
@@ -118,6 +147,12 @@ def test_a_lesion_is_outlined(centre, factor):
     before = tissue_fractions(LABELS, GRID)
     np.testing.assert_allclose(found.fractions.inside(), before.inside(), atol=1e-3)
     assert found.fractions.classes.max() > before.classes.max()
+
+
+def test_a_faint_cold_lesion_in_white_matter_is_found():
+    inside = ball(LABELS.grid, (-30, 35, 0), 11.0)
+    (lesion,) = search(pilot_of(Image(~inside * ACTIVITY.values, LABELS.grid))).lesions
+    assert lesion.outline.contrast < -0.8
 
 
 def test_true_labels_leave_only_noise(healthy):

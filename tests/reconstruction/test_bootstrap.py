@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from benchmarks.reconstruction.slices import simulate
 from petbayes.core.errors import InputError
 from petbayes.core.scanner import cylinder
 from petbayes.core.threads import using_threads
 from petbayes.projection.system import system_model
 from petbayes.reconstruction.bootstrap import bootstrap
 from petbayes.reconstruction.likelihood import count_model
+from petbayes.reconstruction.posterior import sample_posterior
 from petbayes.reconstruction.priors import make_prior
 
 
@@ -42,6 +44,14 @@ def test_the_draws_have_the_spread_of_the_gaussian_posterior(problem):
     regional = posterior.region_draws.std() / np.sqrt(weights @ covariance @ weights)
     assert regional == pytest.approx(1, abs=3 / np.sqrt(2 * 300))
     assert np.mean(((posterior.lo < 20) & (posterior.hi > 20))[model.support]) > 0.9
+
+
+def test_beta_rises_towards_the_samplers_where_many_voxels_are_empty():
+    model, rng = simulate(0, scanner="small", counts=1e5).model, np.random.default_rng(0)
+    prior = make_prior("quadratic", model, rng=rng)
+    sampled = sample_posterior(model, prior, rng=rng, most_draws=32).beta_draws.mean()
+    drawn = bootstrap(model, prior, rng=rng, draws=20)
+    assert 1.5 * prior.betas[0] < drawn.beta_draws.mean() < 1.2 * sampled
 
 
 def test_one_seed_gives_one_result_wherever_the_draws_run(problem):

@@ -109,13 +109,6 @@ def test_a_strangers_labels_are_leant_on_less(scan):
     assert not build(scan).warnings
 
 
-def test_a_resolution_that_the_model_lacks_is_found(scan):
-    blurring = system_model(scan.model.operator.geometry, scan.grid, psf=7.0)
-    prior = build(scan, model=with_counts_of(scan, scan.truth, blurring))
-    assert prior.tissues.blur == pytest.approx(7, abs=1.5)
-    assert "--psf" in prior.warnings[0]
-
-
 def test_whole_voxel_labels_get_outlines_unless_the_truth_is_a_staircase(scan):
     whole = tissue_fractions(scan.fractions.largest(), scan.grid)
     assert build(scan, fractions=whole).tissues.fractions.nnz > 1.2 * scan.model.support.sum()

@@ -1,13 +1,32 @@
 """`petbayes dynamic`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
 
-from petbayes.cli.common import DEFAULTS, Common
-from petbayes.cli.fit import KINETIC, Kinetic
-from petbayes.cli.recon import ANATOMY, SCANNING, SEVERAL, Anatomy, Scanning
+from cyclopts import Parameter
+
+from petbayes.cli.common import DEFAULTS, SEVERAL, Common
+from petbayes.cli.fit import Kinetic
+from petbayes.cli.recon import ANATOMY, SCANNING, Anatomy, Scanning
 from petbayes.cli.terminal import print_summary
+
+
+@dataclass(frozen=True)
+class _Kinetic(Kinetic):
+    """The prior and the draws do the work of two options of `fit`.
+
+    Parameters
+    ----------
+    seed
+        The seed of the draws.
+    """
+
+    pool: Annotated[bool, Parameter(show=False)] = False
+    bootstrap: Annotated[int | None, Parameter(show=False)] = None
+
+
+_KINETIC = _Kinetic()
 
 
 def dynamic(
@@ -23,7 +42,7 @@ def dynamic(
     draws: int = 64,
     scanning: Scanning = SCANNING,
     tissues: Anatomy = ANATOMY,
-    kinetic: Kinetic = KINETIC,
+    kinetic: _Kinetic = _KINETIC,
     common: Common = DEFAULTS,
 ) -> None:
     """Map V_T, BP_ND or Ki from dynamic sinograms, with the counts' uncertainty carried through.

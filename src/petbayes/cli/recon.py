@@ -6,10 +6,8 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from petbayes.cli.common import DEFAULTS, Common
+from petbayes.cli.common import DEFAULTS, SEVERAL, Common
 from petbayes.cli.terminal import print_summary
-
-SEVERAL = Parameter(consume_multiple=True, negative="")
 
 
 @Parameter(name="*", group=Group("Mean counts = mult × (A·x + additive)", sort_key=1))

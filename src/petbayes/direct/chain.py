@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from petbayes.core.arrays import Floats
 from petbayes.kinetics.drive import Drive
@@ -47,15 +46,12 @@ class Chain:
 
     Attributes
     ----------
-    curves
-        (n, voxels) the operator from the frames to the curves.
     model
         With the scan's choices made from the posterior mean.
     estimate
         The fit of the posterior mean, whose own errors are far too small: it is a smooth curve.
     """
 
-    curves: sparse.csr_array
     model: ScanModel
     estimate: Fit
 
@@ -66,13 +62,13 @@ class Chain:
         self._parameters = {name: Scatter(self.estimate[name].value) for name in with_errors}
         self._curve = Scatter(self.estimate.curve.value) if self.estimate.curve else None
 
-    def add(self, frames: Floats, reference: Drive | None) -> Fit:
-        """Fit a (voxels, frames) draw, driven by its own `reference` curve if there is one."""
+    def add(self, curves: Floats, reference: Drive | None) -> Fit:
+        """Fit a draw of the (n, frames) curves, driven by its own `reference` if there is one."""
         scan = self.model
         if reference is not None:
             models = (type(each)(reference, each.weights, each.options) for each in scan.models)
             scan = replace(scan, models=tuple(models))
-        fit = scan.fit(self.curves @ frames, detail=self._curve is not None)
+        fit = scan.fit(curves, detail=self._curve is not None)
         for name, scatter in self._parameters.items():
             scatter.add(fit[name])
         if self._curve and fit.curve:

@@ -17,6 +17,7 @@ from petbayes.core.arrays import Floats
 from petbayes.core.progress import shown_on, task
 from petbayes.core.threads import blocks, map_threads
 from petbayes.direct.frame_counts import FrameCounts
+from petbayes.reconstruction.debiasing import Correction, Gaps
 from petbayes.reconstruction.evidence import choose_betas, solve_gaussian
 from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.prior import Prior
@@ -121,6 +122,21 @@ class Series:
                 yield self.mean + self._frames(
                     thetas, self.levels.root @ rng.standard_normal(shape)
                 )
+
+    def correction(
+        self, regions: sparse.csr_array, *, is_sharp: bool, rng: np.random.Generator
+    ) -> Correction:
+        """What takes the prior's bias out of the (R, frames) curves of (R, voxels) `regions`."""
+        counts, prior = self.counts, self.priors[0]
+        leading = self.basis[:, : len(self.priors)].astype(np.float32)
+        pulls = counts.pulls @ leading
+        images = (self.mean @ (counts.gains[:, None].astype(np.float32) * leading)).reshape(
+            pulls.shape
+        )
+        gaps = Gaps.of(counts.pilot, prior, regions, images, pulls, is_sharp=is_sharp, rng=rng)
+        totals = images.sum(axis=(0, 1, 2), dtype=float)
+        found = gaps.correction(0.0, totals / np.linalg.norm(totals), trusted=prior.fits)
+        return replace(found, mixing=leading.T / counts.gains)
 
     def _frames(self, thetas: "list[Floats] | tuple[Floats, ...]", amounts: Floats) -> Floats:
         mixing = (self.basis.T / self.counts.gains).astype(np.float32)

@@ -8,9 +8,10 @@ voxel near zero is cut off there, where the true posterior is pushed away from i
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
-from scipy import sparse, special
+from scipy import optimize, sparse, special
 
 from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError
@@ -31,6 +32,7 @@ DRAWS = 100
 LEAST_DRAWS, MOST_DRAWS = 20, 100_000
 
 _TOLERANCE = 1e-3  # nats per parameter: the error is a few hundredths of a standard deviation
+_MOST_BETA_FACTOR = 10.0
 _PREDICTIVE_DRAWS = 16
 _BINS_SIDE_BY_SIDE = 100_000_000  # in all the draws that threads hold at once
 
@@ -53,6 +55,10 @@ class _Drawer:
         with shown_on(None):
             estimate = solve_map(model, prior, subsets=1, tolerance=_TOLERANCE)
         return estimate.theta, estimate.converged
+
+    def at_mode(self) -> "_Drawer":
+        mode = solve_map(self.model, self.prior, tolerance=_TOLERANCE / 10).theta
+        return replace(self, prior=replace(self.prior, start=mode))
 
 
 def bootstrap(
@@ -80,8 +86,10 @@ def bootstrap(
         )
     check_poisson(model, prior.image(prior.start))
     regions = sparse.csr_array((0, prior.source.size)) if regions is None else regions
-    mode = solve_map(model, prior, tolerance=_TOLERANCE / 10).theta
-    drawer = _Drawer(model, replace(prior, start=mode), int(rng.integers(2**63)))
+    drawer = _Drawer(model, prior, int(rng.integers(2**63))).at_mode()
+    if prior.hyper_sd and not prior.spread.nnz:
+        drawer = _with_settled_beta(drawer).at_mode()
+    prior, mode = drawer.prior, drawer.prior.start
     sums, squares, means, unfinished = np.zeros(len(mode)), np.zeros(len(mode)), [], 0
     kept: list[Floats] = []
     results = _on_threads(drawer, draws) if map is None else map(drawer, range(draws))
@@ -114,6 +122,29 @@ def bootstrap(
         predictive_p=p_value,
         warnings=((warning,) if unfinished else ()) + misfit_warnings(p_value),
     )
+
+
+def _with_settled_beta(drawer: _Drawer) -> _Drawer:
+    """At the β where a draw has 2·β·V = rank, as the posterior's have on average.
+
+    The Gaussian approximation that chose β lets empty voxels go negative. They vary less than that,
+    so it can fall short by a factor of 2 or more.
+    """
+    prior = drawer.prior
+
+    def raised(log_factor: float) -> _Drawer:
+        return replace(drawer, prior=prior.with_betas(prior.betas * math.exp(log_factor)))
+
+    @cache
+    def excess(log_factor: float) -> float:
+        trial = raised(log_factor)
+        energy = prior.node_energies(prior.residuals(trial(MOST_DRAWS)[0]))[0].sum(dtype=float)
+        return float(2 * trial.prior.betas[0] * energy / max(prior.ranks()[0], 1)) - 1
+
+    most = math.log(_MOST_BETA_FACTOR)
+    if excess(0.0) >= 0 or excess(most) <= 0:  # the counts then hardly bear on β
+        return drawer
+    return raised(optimize.brentq(excess, 0.0, most, xtol=0.05))
 
 
 def _on_threads(drawer: _Drawer, draws: int) -> Iterator[Draw]:

@@ -10,17 +10,17 @@ prior that fits keeps its own answer unless the gaps speak against it.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, ndimage, sparse, special
+from scipy import sparse, special
 
 from petbayes.core.arrays import Bools, Floats
 from petbayes.core.progress import task
 from petbayes.core.threads import blocks
-from petbayes.reconstruction.pilot import Pilot
+from petbayes.reconstruction.pilot import Pilot, ramp_filtered
 from petbayes.reconstruction.prior import Prior
 from petbayes.reconstruction.resolution import usual_sharpness
 from petbayes.stats.linear import conjugate_gradients
 
-_STEPS, _PROBES = 16, 15
+_STEPS, _PROBES = 24, 15
 # Of the typical activity: the most that a voxel may be wrong by, and that a region's mean may.
 _VOXEL_RANGE, _BIAS_RANGE = 3.0, 0.25
 # The chance that a prior which seems to fit biases all regions, or one of them, and the variance
@@ -78,11 +78,11 @@ class Gaps:
         variance = np.maximum((rows @ answers.T)[np.arange(count), probe] / signs, tiny)
         unseen = inverse.ridge * np.vecdot(answers, answers) / (np.vecdot(probes, answers) + tiny)
         gap, drift = rows @ steps.T, np.zeros((count, len(steps)))
-        for index, step in enumerate([] if is_sharp else steps):
+        for index, step in enumerate(steps):
             image = images[..., index].copy()
             image[free] += step
             change, error = usual_sharpness(image)
-            gap[:, index] += regions @ change.ravel()
+            gap[:, index] += 0 if is_sharp else regions @ change.ravel()
             drift[:, index] = regions @ error.ravel()
         noise = variance * (1 - unseen[probe])
         return cls(gap, drift, variance, noise, _BIAS_RANGE * pilot.typical_activity())
@@ -96,30 +96,34 @@ class Gaps:
         chance = _chance_of_bias((self.gap @ mixture) ** 2 / noise) if trusted else 1 + 0 * noise
         # The counts alone say little of a region of a few voxels.
         share = (self.largest_bias**2 / (self.largest_bias**2 + variance))[:, None]
-        spread = np.sqrt(share * variance[:, None])
-        return Correction(chance[:, None], share * self.gap, spread, share * self.drift)
+        spread, mixing = np.sqrt(share * variance[:, None]), np.eye(len(mixture))
+        return Correction(chance[:, None], share * self.gap, spread, share * self.drift, mixing)
 
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """With its (R, 1) `chance`, a region's means move by a normal amount around (R, m) `shift`."""
+    """With its (R, 1) `chance`, a region's means move by a normal amount around (R, m) `shift`.
+
+    The (m, n) `mixing` takes the m images to the n that are reported.
+    """
 
     chance: Floats
     shift: Floats
     spread: Floats
     drift: Floats
+    mixing: Floats
 
     @property
     def mean(self) -> Floats:
-        """(R, m)."""
-        return self.chance * self.shift
+        """(R, n)."""
+        return self.chance * self.shift @ self.mixing
 
     def draws(self, count: int, rng: np.random.Generator) -> Floats:
-        """(count, R, m), whose mean is `mean`."""
+        """(count, R, n), whose mean is `mean`."""
         moves = self.shift + self.spread * rng.standard_normal((count, *self.shift.shape))
         moves += self.drift * rng.standard_normal((count, 1, 1))
         moves *= rng.random((count, 1, 1)) < self.chance
-        return moves + (self.mean - moves.mean(axis=0))
+        return (moves - moves.mean(axis=0)) @ self.mixing + self.mean
 
 
 def _chance_of_bias(squares: Floats) -> Floats:
@@ -135,20 +139,12 @@ def _chance_of_bias(squares: Floats) -> Floats:
 
 
 class _Inverse:
-    """(H + ridge)⁻¹ among the (i, j, k) `free` voxels. H is nearly a scaled convolution."""
+    """(H + ridge)⁻¹ among the (i, j, k) `free` voxels."""
 
     def __init__(self, pilot: Pilot, free: Bools) -> None:
         self._pilot, self._free = pilot, free
         self.ridge = (_VOXEL_RANGE * pilot.typical_activity()) ** -2
         self.scale = (pilot.curvature[free] + self.ridge) ** -0.5
-        self._boxed = free[ndimage.find_objects(free.view(np.uint8))[0]]
-        self._padded = tuple(
-            fft.next_fast_len(size * 9 // 8, real=True) for size in self._boxed.shape
-        )
-        voxels = np.argwhere(free)
-        middle = voxels[np.linalg.norm(voxels - voxels.mean(axis=0), axis=1).argmin()]
-        transfer = pilot.transfer_function(middle, self._padded)
-        self._filter = 1 / (transfer + np.float32(self.ridge * np.median(self.scale) ** 2))
 
     def solve(self, rights: Floats) -> Floats:
         """For (m, free voxels)."""
@@ -162,12 +158,12 @@ class _Inverse:
         return solutions
 
     def _product(self, vectors: Floats) -> Floats:
-        images = np.zeros((*self._free.shape, len(vectors)), np.float32)
-        images[self._free] = vectors.T
-        return self._pilot.hessian(images)[self._free].T + self.ridge * vectors
+        return self._pilot.hessian(self._images(vectors))[self._free].T + self.ridge * vectors
 
     def _guide(self, vectors: Floats) -> Floats:
-        images = np.zeros((len(vectors), *self._boxed.shape), np.float32)
-        images[:, self._boxed] = self.scale * vectors
-        filtered = fft.irfftn(fft.rfftn(images, self._padded) * self._filter, self._padded)
-        return self.scale * filtered[:, *map(slice, self._boxed.shape)][:, self._boxed]
+        return self.scale * ramp_filtered(self._images(self.scale * vectors))[self._free].T
+
+    def _images(self, vectors: Floats) -> Floats:
+        images = np.zeros((*self._free.shape, len(vectors)), np.float32)
+        images[self._free] = vectors.T
+        return images

@@ -12,6 +12,7 @@ from scipy import fft, optimize
 
 from petbayes.core.arrays import Floats, Ints
 from petbayes.core.image import Grid
+from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.tissue_fit import TissueFit
 
 SMALLEST_RADIUS_MM = 3.0
@@ -71,7 +72,7 @@ class _Patch:
         self.positions = ((index - seed) * grid.voxel_size)[:, np.array(grid.shape) > 1]
         self._tissue = np.maximum(fit.image.ravel()[self.voxels], 0)
         self._scale = np.sqrt(fit.pilot.curvature.ravel()[self.voxels]).astype(np.float32)
-        self._transfer = fit.pilot.transfer_function(seed, self._padded)
+        self._transfer = _transfer_function(fit.pilot, seed, self._padded)
 
         tents = fit.design[self.voxels]
         near = tents.sum(axis=0) > 0.1
@@ -153,3 +154,23 @@ def find_outline(fit: TissueFit, seed: Ints, radius: float) -> Outline:
         -best.fun,
         max(replaced, scaled)[1],
     )
+
+
+def _transfer_function(pilot: Pilot, seed: Ints, padded: tuple[int, ...]) -> Floats:
+    """The real FFT of H scaled to a unit diagonal, from its response to the voxel `seed`."""
+    support = pilot.model.support
+    spike = np.zeros(support.shape)
+    spike[tuple(seed)] = 1
+    scale = np.sqrt(pilot.curvature.astype(float) * support * pilot.curvature[tuple(seed)])
+    response = np.divide(pilot.hessian(spike), scale, out=np.zeros_like(scale), where=scale > 0)
+
+    def at_lags(values: Floats) -> Floats:
+        """`values` around the seed, which moves to index 0, and zero beyond the grid."""
+        wide = np.pad(values, [(size // 2, size) for size in padded])
+        box = tuple(slice(at, at + size) for at, size in zip(seed, padded, strict=True))
+        around = fft.ifftshift(wide[box])
+        return around + np.roll(np.flip(around), 1, axis=(0, 1, 2))
+
+    # H is even, so a lag that leaves the grid is known from the opposite one.
+    even = at_lags(response) / np.maximum(at_lags(support.astype(float)), 1)
+    return np.maximum(fft.rfftn(even).real, 0.01 * even.max()).astype(np.float32)

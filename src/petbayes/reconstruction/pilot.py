@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
-from petbayes.core.arrays import Floats, Ints
+from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError
 from petbayes.core.simd import LANES
 from petbayes.core.threads import blocks
@@ -16,6 +16,7 @@ from petbayes.reconstruction.likelihood import CountModel
 _PILOT_UPDATES = 24
 _VIEWS_PER_BLOCK = 16
 _LEAST_MEAN = 0.05  # of the mean count: emptier bins would get all the weight
+_RAMP_GAIN = 3.4  # the mean of 1/ramp over all frequencies
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,21 +85,11 @@ class Pilot:
         """The mean over the voxels that are estimated."""
         return float(self.image.mean(where=self.model.support, dtype=float))
 
-    def transfer_function(self, seed: Ints, padded: tuple[int, ...]) -> Floats:
-        """The real FFT of H scaled to a unit diagonal, from its response to the voxel `seed`."""
-        support = self.model.support
-        spike = np.zeros(support.shape)
-        spike[tuple(seed)] = 1
-        scale = np.sqrt(self.curvature.astype(float) * support * self.curvature[tuple(seed)])
-        response = np.divide(self.hessian(spike), scale, out=np.zeros_like(scale), where=scale > 0)
 
-        def at_lags(values: Floats) -> Floats:
-            """`values` around the seed, which moves to index 0, and zero beyond the grid."""
-            wide = np.pad(values, [(size // 2, size) for size in padded])
-            box = tuple(slice(at, at + size) for at, size in zip(seed, padded, strict=True))
-            around = fft.ifftshift(wide[box])
-            return around + np.roll(np.flip(around), 1, axis=(0, 1, 2))
-
-        # H is even, so a lag that leaves the grid is known from the opposite one.
-        even = at_lags(response) / np.maximum(at_lags(support.astype(float)), 1)
-        return np.maximum(fft.rfftn(even).real, 0.01 * even.max()).astype(np.float32)
+def ramp_filtered(images: Floats) -> Floats:
+    """(i, j, ...) filtered within each plane. That nearly inverts an H of unit diagonal."""
+    shape = images.shape[:2]
+    ramp = np.hypot(fft.fftfreq(shape[0])[:, None], fft.rfftfreq(shape[1])) + 1 / max(shape)
+    spectrum = fft.rfft2(images, axes=(0, 1))
+    spectrum *= (_RAMP_GAIN * ramp).reshape(ramp.shape + (1,) * (images.ndim - 2))
+    return fft.irfft2(spectrum, shape, axes=(0, 1))

@@ -16,16 +16,18 @@ from petbayes.projection.blur import Blur, Blurred
 from petbayes.projection.rays import FWHM_PER_SIGMA
 from petbayes.reconstruction.likelihood import CountModel
 from petbayes.reconstruction.pilot import Pilot
-from petbayes.reconstruction.tissue_fit import TissueFit, fit_counts
+from petbayes.reconstruction.softening import blurred
+from petbayes.reconstruction.tissue_fit import TissueFit, fit_counts, tissue_columns
+from petbayes.spatial.fractions import Fractions
 
 _ROUNDS = 3
 _MOST_FWHM_MM = 12.0
 _FACTOR_RANGE = 0.5, 1.5
-# In squared voxels: δ where the counts are as sharp as their bins allow, its spread and its limit.
-_USUAL, _LEEWAY, _SHARPEST = -0.08, 0.06, -0.09
-# Least squares weighs the finest detail most, where voxels alias. In simulations, the δ that leaves
-# the tissues' means unbiased is up to this many times the fitted one, to within this share.
-_UNDERSTATED, _OWN_ERROR = 1.6, 0.25
+# In squared voxels: δ where the counts are as sharp as their bins allow, and its spread. Bins that
+# are single lines, as some simulations have, take it to the limit.
+_USUAL, _LEEWAY, _SHARPEST = -0.1, 0.06, -0.25
+# Voxels alias the finest detail, so the fitted δ is not quite the one that leaves means unbiased.
+_RELATIVE_ERROR, _LEAST_ERROR = 0.2, 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,15 @@ class Resolution:
     factors: Floats | None = None
     drift: Floats | None = None
 
+    def softened(self, fractions: Fractions) -> Fractions:
+        """As the image shows them, with the blur that the model lacks."""
+        steps = fractions.grid.voxel_size[0] * fractions.stepped  # the prior smooths those itself
+        if self.missing_fwhm <= steps:
+            return fractions
+        columns = tissue_columns(fractions, np.ones(fractions.grid.shape, bool))
+        soft = blurred(columns, fractions.grid, (self.missing_fwhm**2 - steps**2) ** 0.5)[:, :-1]
+        return replace(fractions, matrix=soft)
+
     def applied(self, model: CountModel) -> CountModel:
         """The model of other counts of the same scan, matched as that of `fit` is."""
         return replace(rescaled(model, self.factors), operator=self.fit.pilot.model.operator)
@@ -69,12 +80,10 @@ def usual_sharpness(image: Floats) -> tuple[Floats, Floats]:
 def _sharpened(fit: TissueFit, measured: float, sd: float, response: Floats) -> Resolution:
     """Without the projector's own blur, as the counts and what is usual together put it."""
     model, size = fit.pilot.model, fit.grid.voxel_size[0]
-    usual, leeway = _USUAL * size**2, _LEEWAY * size**2
-    trust = leeway**2 / (leeway**2 + (_UNDERSTATED * sd) ** 2)
-    excess = float(
-        np.clip(usual + trust * (_UNDERSTATED * measured - usual), _SHARPEST * size**2, 0)
-    )
-    error = np.hypot(leeway * np.sqrt(1 - trust), _OWN_ERROR * excess)
+    measured, sd = measured / size**2, sd / size**2
+    trust = _LEEWAY**2 / (_LEEWAY**2 + sd**2 + (_RELATIVE_ERROR * measured) ** 2)
+    excess = size**2 * float(np.clip(_USUAL + trust * (measured - _USUAL), _SHARPEST, 0))
+    error = size**2 * np.hypot(_LEEWAY * np.sqrt(1 - trust), _LEAST_ERROR)
 
     image = np.maximum(fit.image, 0)
     sharp, plain = model.mean(image + excess * _spreading(image, size)), model.mean(image)
@@ -91,8 +100,8 @@ def _blurred(fit: TissueFit, excess: float) -> Resolution:
     for _ in range(_ROUNDS):
         variance = max(variance + excess, 0)
         fwhm = min(FWHM_PER_SIGMA * variance**0.5, _MOST_FWHM_MM)
-        blurred = replace(model, operator=Blurred(model.operator, Blur.gaussian(fit.grid, fwhm)))
-        fit = TissueFit.of(fit.fractions, Pilot.of(blurred), fit.image)
+        wider = replace(model, operator=Blurred(model.operator, Blur.gaussian(fit.grid, fwhm)))
+        fit = TissueFit.of(fit.fractions, Pilot.of(wider), fit.image)
         excess, sd, _ = _measure(fit)
         if abs(excess) < max(2 * sd, 0.1 * variance):
             break

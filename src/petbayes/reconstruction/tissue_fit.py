@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import fft, sparse
+from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from petbayes.core.arrays import Bools, Floats, Ints
 from petbayes.core.image import Grid
-from petbayes.reconstruction.pilot import Pilot
+from petbayes.reconstruction.pilot import Pilot, ramp_filtered
 from petbayes.spatial.fractions import Fractions
 from petbayes.stats.linear import conjugate_gradients
 
@@ -29,7 +29,7 @@ _STEPS = 12
 _GAIN_PER_KNOT = 3.0  # chance gives 1
 _LEAST_VARIATION = 0.15  # of a tissue's level
 _FAINTEST = 0.1  # of the typical level: fainter tissues vary as much as one at this level
-_RAMP_MEAN, _TENT_GAIN = 3.4, 6.0  # of 1/ramp over all frequencies, and H's gain for a tent
+_TENT_GAIN = 6.0  # H for a change as wide as a tent, over its diagonal
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,13 +158,11 @@ def fit_counts(
         """H is near D·(1/ramp)·D, so this is near the inverse of `normal`."""
         amounts = inverse(residuals[0])
         image = root * (design @ amounts).reshape(root.shape)
-        filtered = fft.irfft2(fft.rfft2(image, axes=(0, 1)) * ramp, root.shape[:2], axes=(0, 1))
+        filtered = ramp_filtered(image)
         return inverse(design.T @ (root * filtered).ravel() + held / _TENT_GAIN * amounts)[None]
 
     held, root = precision / _TENT_GAIN, np.sqrt(pilot.curvature)
     inverse = normal_inverse(design, pilot.curvature, held)
-    across, along = fft.fftfreq(root.shape[0])[:, None], fft.rfftfreq(root.shape[1])
-    ramp = _RAMP_MEAN * (np.hypot(across, along) + 1 / max(root.shape[:2]))[..., None]
     seen = pilot.curvature * (pilot.image if near is None else near)
     start = inverse(design.T @ seen.ravel() + held * centre)
     right = design.T @ pilot.pull.ravel() + precision * centre

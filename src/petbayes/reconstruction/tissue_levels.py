@@ -8,9 +8,8 @@ from scipy import ndimage, sparse
 from petbayes.core.arrays import Bools, Floats
 from petbayes.core.errors import InputError
 from petbayes.core.image import Grid
-from petbayes.projection.rays import FWHM_PER_SIGMA
 from petbayes.reconstruction.pilot import Pilot
-from petbayes.reconstruction.softening import blurred, smooth_contours
+from petbayes.reconstruction.softening import smooth_contours
 from petbayes.spatial.fractions import Fractions
 from petbayes.stats.linear import conjugate_gradients
 
@@ -20,9 +19,6 @@ _ACTIVE = 0.05  # of the typical level: less than this beyond the labels is air
 _FAINTEST = 0.1  # of the typical level: fainter tissues vary as much as one at this level
 _BORDER_MM = 1.0
 _STEPS = 10
-_SIGNIFICANT = 4.0
-_BLUR_ROUNDS = 4
-_LEAST_BLUR_MM, _MOST_BLUR_MM = 1.5, 12.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +37,6 @@ class Tissues:
         (K,) those whose activity is next to nothing, or cannot be told from nothing.
     excess
         (voxels,) what the pilot image has beyond these levels, where no label says what to expect.
-    blur
-        The FWHM in mm by which the fractions were blurred to match the counts.
     """
 
     names: tuple[str, ...]
@@ -51,7 +45,6 @@ class Tissues:
     cold: Bools
     grid: Grid
     excess: Floats
-    blur: float = 0.0
 
     @property
     def volumes(self) -> Floats:
@@ -117,7 +110,6 @@ def find_tissues(fractions: Fractions, pilot: Pilot, *, contours: bool = False) 
 
     unset = np.zeros(len(names))
     tissues = Tissues(tuple(names.tolist()), matrix, unset, unset > 0, grid, unset).refitted(pilot)
-    tissues = _with_blur(tissues, pilot)
     # A compact shape is measured about four times as well as its voxels' own curvature says.
     error = (4 * tissues.fractions.power(2).T @ pilot.curvature.ravel()) ** -0.5
     cold = (tissues.levels < np.maximum(3 * error, 0.02 * tissues.typical)) | (names == "air")
@@ -128,32 +120,6 @@ def find_tissues(fractions: Fractions, pilot: Pilot, *, contours: bool = False) 
 def grown(mask: Bools, grid: Grid, reach: float) -> Bools:
     """(i, j, k) `mask`, grown by `reach` mm along each axis."""
     return ndimage.maximum_filter(mask, 2 * np.ceil(reach / grid.voxel_size - 1e-3).astype(int) + 1)
-
-
-def _with_blur(tissues: Tissues, pilot: Pilot) -> Tissues:
-    """Blur the fractions as much as the counts ask: by a resolution that the model lacks."""
-    sharp, squared = tissues.fractions, 0.0
-    for _ in range(_BLUR_ROUNDS):
-        image = tissues.fractions @ tissues.levels
-        per_squared_fwhm = (_near_mean(image, tissues.grid, 0.5) - image) / (
-            0.5 * FWHM_PER_SIGMA
-        ) ** 2
-        amount, error = _amount_wanted(tissues, per_squared_fwhm, pilot)
-        if amount < max(_SIGNIFICANT * error, _LEAST_BLUR_MM**2) / (2 if squared else 1):
-            break
-        squared = min(squared + 1.5 * amount, _MOST_BLUR_MM**2)  # the levels hide some of it
-        soft = blurred(sharp, tissues.grid, squared**0.5)
-        tissues = replace(tissues, fractions=soft, blur=squared**0.5).refitted(pilot)
-    return tissues
-
-
-def _amount_wanted(tissues: Tissues, change: Floats, pilot: Pilot) -> tuple[float, float]:
-    """How much of a (voxels,) change of the image the counts ask for, and its standard error."""
-    change = change * pilot.model.support.ravel()
-    response = pilot.hessian(change.reshape(*pilot.image.shape, 1).astype(np.float32)).ravel()
-    information = max(float(change @ response), float(np.finfo(np.float32).tiny))
-    score = change @ pilot.pull.ravel() - response @ (tissues.fractions @ tissues.levels)
-    return float(score / information), float(information**-0.5)
 
 
 def _near_mean(values: Floats, grid: Grid, sd: float) -> Floats:

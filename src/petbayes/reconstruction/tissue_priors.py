@@ -94,8 +94,13 @@ def tissue_prior(
     elif _voxel_sd(prior := fitted(_STAIRCASE_SD), _BORDERS[:1]) > _STAIRCASE_SD / 2:
         # Only a digital phantom follows the voxels' edges, and then the counts show it.
         prior = fitted(_STAIRCASE_SD, contours=True)
-    warnings = _warnings(prior, 2 * _STAIRCASE_SD if fractions.stepped else _BAD_BORDER_SD)
-    return replace(prior, warnings=warnings, fits=_voxel_sd(prior, _BORDERS[:1]) < _BAD_BORDER_SD)
+    spread = _voxel_sd(prior, _BORDERS[:1])
+    warning = (
+        "The labels' borders do not fit the counts, so the prior leans on them less. The image is "
+        "noisier, and regional intervals are wider. Check the segmentation."
+    )
+    is_bad = spread > (2 * _STAIRCASE_SD if fractions.stepped else _BAD_BORDER_SD)
+    return replace(prior, warnings=(warning,) if is_bad else (), fits=spread < _BAD_BORDER_SD)
 
 
 def fields(tissues: Tissues) -> TissuePrior:
@@ -121,21 +126,6 @@ def _voxel_sd(prior: TissuePrior, groups: Sequence[str]) -> float:
     chosen = np.isin(prior.names, groups)[prior.group[prior.coarse :]]
     precision = prior.node_betas[prior.coarse :] * prior.voxels.diagonal() / prior.voxels.scale**2
     return float(np.median(precision[chosen]) ** -0.5) if chosen.any() else 0.0
-
-
-def _warnings(prior: TissuePrior, most_border_sd: float) -> tuple[str, ...]:
-    found = []
-    if prior.tissues.blur:
-        found.append(
-            f"The counts are blurrier than the labels by about {prior.tissues.blur:.1f} mm (FWHM), "
-            "and so is the image. If that is the scanner's resolution, add it to --psf."
-        )
-    if _voxel_sd(prior, _BORDERS[:1]) > most_border_sd:
-        found.append(
-            "The labels' borders do not fit the counts, so the prior leans on them less. The "
-            "image is noisier, and regional intervals are wider. Check the segmentation."
-        )
-    return tuple(found)
 
 
 def _build(tissues: Tissues, smooth: Bools, tether: float | None) -> TissuePrior:

@@ -114,6 +114,8 @@ def _reconstruction(outputs: Outputs) -> Iterator[str]:
         yield "The anatomy was registered rigidly to the sinogram."
     if "evidence" in outputs.images:
         yield "Activity that the anatomy did not explain was sought, and given a class of its own."
+    if summary.get("debiased", 0) > 0.05:
+        yield "Regional means were corrected for the prior's bias, as the counts measured it."
     if method == "bootstrap":
         yield f"Means and 95% intervals came from {counted(summary['draws'], 'draw')}."
     elif summary.get("chains"):

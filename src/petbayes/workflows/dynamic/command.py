@@ -6,25 +6,24 @@ from petbayes.core.errors import InputError, blame, choose
 from petbayes.direct.frame_counts import late_frames, summed
 from petbayes.direct.routes import ROUTES
 from petbayes.io.sidecar import SidecarSource
-from petbayes.io.text import source_name
+from petbayes.io.text import PathLike, source_name
 from petbayes.kinetics.methods import PLASMA, REFERENCE, find_method
 from petbayes.kinetics.options import Options as KineticOptions
 from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.priors import PRIORS
 from petbayes.workflows.dynamic.frames import Reconstructed
-from petbayes.workflows.dynamic.kinetics import Layout, fit_series, reference_source
+from petbayes.workflows.dynamic.kinetics import fit_series
+from petbayes.workflows.dynamic.layout import Layout, reference_source
 from petbayes.workflows.dynamic.scan import exposures_of, in_unit_of, read_scan
 from petbayes.workflows.fit.fitting import Fitting
 from petbayes.workflows.fit.inputs import plasma_input
 from petbayes.workflows.job import as_list, running
 from petbayes.workflows.recon.anatomy import Anatomy, fit_anatomy, read_anatomy
-from petbayes.workflows.recon.counts import (
-    Scanning,
-)
+from petbayes.workflows.recon.counts import Scanning
 from petbayes.workflows.recon.options import Options
 from petbayes.workflows.recon.outputs import counts_fit
 from petbayes.workflows.recon.regions import read_regions
-from petbayes.workflows.result import PathLike, Result
+from petbayes.workflows.result import Result
 
 DRAWS = 64
 """They give a standard deviation to 9%, which Student's t allows for."""
@@ -128,8 +127,7 @@ def dynamic(
 
         with job.timed("reconstruction"):
             found = Reconstructed.of(job, model, acquisition, placed, route.lower(), options)
-        sample = found.draws(job, draws, seed)
-        tables, maps = fit_series(fitting, source, layout, found.series.mean, sample)
+        tables, maps = fit_series(fitting, source, layout, found, draws, seed)
         tables["counts_fit"] = counts_fit(found.summed, found.average)
 
         job.record.settings.update(input=PLASMA if blood else REFERENCE, route=route.lower())

@@ -29,6 +29,7 @@ from petbayes.workflows.job import Job
 from petbayes.workflows.recon.counts import read_used_image
 
 _LARGE_MOTION_MM = 2.0
+_NOTABLE_BLUR = 1.2  # in voxels: coarse or slightly wrong labels alone give up to 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,11 +132,16 @@ def fit_anatomy(
             return Anatomy(pilot, transform, mri=mri.values, images={"anatomy": mri})
         resolution = match_resolution(fit)
     job.record.summary["unmodelled_blur_mm"] = resolution.missing_fwhm
+    if resolution.missing_fwhm > _NOTABLE_BLUR * fit.grid.voxel_size[0]:
+        job.warn(
+            f"The counts are blurrier than the labels by about {resolution.missing_fwhm:.1f} mm "
+            "(FWHM), and so is the image. If that is the scanner's resolution, add it to --psf."
+        )
     anatomy = Anatomy(
         pilot if resolution.factors is None else resolution.fit.pilot,
         transform,
         labelled=fit.fractions,
-        fractions=fit.fractions,
+        fractions=resolution.softened(fit.fractions),
         factors=resolution.factors,
         drift=resolution.drift,
         images={"anatomy": fit.fractions.largest()},
@@ -149,7 +155,7 @@ def fit_anatomy(
             part = Pilot.of(resolution.applied(window))
             searches.append(find_lesions(TissueFit.of(searches[-1].fractions, part), rng))
     job.record.summary["label_misfit"] = searches[0].misfit
-    return _with_findings(anatomy, searches)
+    return _with_findings(anatomy, searches, resolution.softened(searches[-1].fractions))
 
 
 def probes(anatomy: Anatomy, grid: Grid) -> sparse.csr_array:
@@ -202,9 +208,9 @@ def _placed(job: Job, given: Given, pilot: Pilot, *, move: bool) -> tuple[Floats
     return motion.inverse, fit
 
 
-def _with_findings(anatomy: Anatomy, searches: list[Search]) -> Anatomy:
-    """With the lesions' classes, and the images of their outlines and of the evidence."""
-    fractions, evidence = searches[-1].fractions, np.array([each.evidence for each in searches])
+def _with_findings(anatomy: Anatomy, searches: list[Search], fractions: Fractions) -> Anatomy:
+    """With `fractions`, which hold the lesions, and the images of their outlines and evidence."""
+    evidence = np.array([each.evidence for each in searches])
     lesions = [lesion for search in searches for lesion in search.lesions]
     outlines = np.zeros(fractions.grid.shape, np.uint8)
     for number, lesion in enumerate(lesions, 1):

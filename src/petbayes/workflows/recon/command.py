@@ -8,7 +8,7 @@ from petbayes.core.errors import InputError, blame, choose
 from petbayes.core.progress import notice
 from petbayes.io.checkpoint import Checkpoint
 from petbayes.io.results import IMAGE_FORMATS
-from petbayes.io.text import source_name
+from petbayes.io.text import PathLike, source_name
 from petbayes.reconstruction.likelihood import CountModel, count_model
 from petbayes.reconstruction.pilot import Pilot
 from petbayes.reconstruction.posterior import Posterior
@@ -27,7 +27,7 @@ from petbayes.workflows.recon.counts import (
 from petbayes.workflows.recon.errors import with_model_errors
 from petbayes.workflows.recon.options import Method, Options, default_method
 from petbayes.workflows.recon.regions import place_regions, read_regions
-from petbayes.workflows.result import PathLike, Result
+from petbayes.workflows.result import Result
 
 
 def recon(

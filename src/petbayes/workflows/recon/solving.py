@@ -90,7 +90,9 @@ def solve_with_prior(
     if options.method == "bootstrap":
         spread = partial(map_tasks, scheduler=scheduler, description="Drawing from the posterior")
         mapper = None if scheduler is None else spread
-        return bootstrap(model, prior, regions=regions, rng=rng, draws=options.draws, map=mapper)
+        drawn = bootstrap(model, prior, regions=regions, rng=rng, draws=options.draws, map=mapper)
+        job.record.settings.update(betas=named_betas(prior.with_betas(drawn.beta_draws[0, 0])))
+        return drawn
     checkpoint = _checkpoint(job, model, prior, options, regions)
     if saved := checkpoint and checkpoint.read():
         notice("Going on from the checkpoint of an interrupted run.")
