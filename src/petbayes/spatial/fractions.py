@@ -85,13 +85,17 @@ def tissue_fractions(labels: Image, grid: Grid, transform: Floats | None = None)
     """
     classes, codes = label_codes(labels)
     points = lattice(labels, grid, transform)
+    # A head fills a tenth of a scanner's grid, and voxels that cannot touch it need no lookups.
+    filled = (np.flatnonzero(codes.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
+    ends = np.array([(index.min(initial=2**31), index.max(initial=-2)) for index in filled])
+    box = ends + np.outer(np.abs(points.offsets).max(axis=0) + 1, [-1, 1])
 
     def count(block: slice) -> sparse.csr_array:
         rows = block.stop - block.start
         room = rows * min(len(classes), len(points.offsets))
         starts, columns = np.zeros(rows + 1, np.int32), np.empty(room, np.int32)
         shares, tally = np.empty(room, np.float32), np.zeros(len(classes) + 1, np.int32)
-        where = (grid.shape, points.to_source, points.offsets, block.start)
+        where = (grid.shape, points.to_source, points.offsets, box, block.start)
         _count(codes, *where, tally, starts, columns, shares)
         used = slice(starts[-1])
         return sparse.csr_array(
@@ -119,6 +123,7 @@ def _count(
     shape: tuple[int, int, int],
     to_source: Floats,
     offsets: Floats,
+    box: Floats,
     first: int,
     tally: Ints,
     starts: Ints,
@@ -131,7 +136,10 @@ def _count(
         x = voxel_centre(first + row, shape, to_source, 0)
         y = voxel_centre(first + row, shape, to_source, 1)
         z = voxel_centre(first + row, shape, to_source, 2)
-        for p in range(len(offsets)):
+        is_near = (
+            box[0, 0] < x < box[0, 1] and box[1, 0] < y < box[1, 1] and box[2, 0] < z < box[2, 1]
+        )
+        for p in range(len(offsets) if is_near else 0):
             code = nearest(codes, x + offsets[p, 0], y + offsets[p, 1], z + offsets[p, 2])
             if code > 0:
                 if tally[code] == 0:
