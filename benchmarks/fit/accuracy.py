@@ -15,6 +15,7 @@ from petbayes.kinetics.drive import Drive
 from petbayes.simulation import curves as simulated
 
 REPLICATES = 50_000
+CASES = ["Regions, sbl", "Regions, bma", "Voxels, sbl", "Voxels, bma"]
 KINETICS = {
     "Two tissues": (0.35, 0.2, 0.2, 0.08),
     "Two tissues, slow": (0.15, 0.12, 0.07, 0.05),
@@ -58,40 +59,59 @@ def coverage(rng):
                     error = np.sqrt(np.mean(((table[name] + offset) / truth - 1) ** 2))
                     cells.append(f"{covered(table, name, truth - offset).mean():.2f} ({error:.1%})")
             rows.append([kinetics, name, *cells])
-    header = ["Kinetics", "", "Regions, sbl", "Regions, bma", "Voxels, sbl", "Voxels, bma"]
-    print_table("Coverage of the 95% interval (and RMS error)", header, rows)
+    print_table("Coverage of the 95% interval (and RMS error)", ["Kinetics", "", *CASES], rows)
+
+
+def uptake(rng):
+    frames, blood, rows = simulated.standard_frames(), simulated.bolus_input(arrival=25), []
+    for kinetics, centre in KINETICS.items():
+        constants, cells = simulated.random_constants(rng, 20_000, centre), []
+        clean = simulated.two_tissue_curves(Drive.of(frames, blood, 7), constants, 0.05)
+        for level, count in ((0.01, 500), (0.1, 20_000)):
+            noisy, truth = (
+                simulated.add_noise(rng, frames, clean[:count], level),
+                constants[:count, 0],
+            )
+            for method in ("sbl", "bma"):
+                result = fit(noisy, frames, method=method, blood=blood)
+                bias = np.nanmean(result["K1"] / truth - 1)
+                cells.append(f"{covered(result, 'K1', truth).mean():.2f} ({bias:+.1%})")
+        rows.append([kinetics, *cells])
+    print_table("Coverage of K1's interval (and its bias)", ["Kinetics", *CASES], rows)
 
 
 def pbr28(folder):
     kinfitr = pd.read_csv(folder / "kinfitr_results.tsv", sep="\t").query("model == '2TCM'")
-    theirs = kinfitr.pivot(index="scan", columns="region", values="Vt")
-    found = {"kinfitr's 2TCM": theirs.to_numpy()}
+    theirs = kinfitr.rename(columns={"Vt": "VT"}).set_index(["scan", "region"]).sort_index()
+    found = {"kinfitr's 2TCM": theirs}
     for method in ("sbl", "bma"):
-        tables = (
-            petbayes.fit(
+        tables = {
+            scan: petbayes.fit(
                 folder / f"{scan}_tacs.tsv",
                 blood=folder / f"{scan}_recording-processed_blood.tsv",
                 method=method,
-            ).to_dataframe()
-            for scan in theirs.index
-        )
-        found[method] = np.array(
-            [each.set_index("region")["VT"][theirs.columns] for each in tables]
-        )
-    rows = [
-        [
-            name,
-            f"{np.median(abs(vt / theirs.to_numpy() - 1)):.1%}",
-            f"{np.mean(2 * abs(vt[::2] - vt[1::2]) / (vt[::2] + vt[1::2])):.1%}",
-        ]
-        for name, vt in found.items()
-    ]
-    print_table("PBR28", ["Method", "Median distance from 2TCM", "Test-retest variability"], rows)
+            )
+            .to_dataframe()
+            .set_index("region")
+            for scan in kinfitr["scan"].unique()
+        }
+        found[method] = pd.concat(tables).loc[theirs.index]
+
+    def cells(table, name):
+        values = table[name].unstack().to_numpy()
+        distance = np.median(abs(values / theirs[name].unstack().to_numpy() - 1))
+        test, retest = values[::2], values[1::2]
+        return f"{distance:.1%}", f"{np.mean(2 * abs(test - retest) / (test + retest)):.1%}"
+
+    rows = [[name, *cells(table, "VT"), *cells(table, "K1")] for name, table in found.items()]
+    header = ["Method", "V_T: median distance from 2TCM", "variability", "K1: distance"]
+    print_table("PBR28", [*header, "variability"], rows)
 
 
 if __name__ == "__main__":
     paper_protocol(np.random.default_rng(101))
     coverage(np.random.default_rng(102))
+    uptake(np.random.default_rng(104))
     if DATA.is_dir():
         pbr28(DATA / "pbr28")
     else:

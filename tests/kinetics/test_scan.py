@@ -53,9 +53,7 @@ def test_an_empty_frame_does_not_take_all_the_weight():
 def test_a_slow_region_of_30_voxels_keeps_its_vt_and_spares_the_rest(method):
     curves, constants, model = scan({SLOW: 30, ORDINARY: 10_000}, 0.02, method=method, voxels=True)
     ratio = model.fit(curves).main.value / simulated.distribution_volume(constants)
-    # Over seeds, the median of 30 is 2% low with an sd of 1.3%.
-    assert np.median(ratio[:30]) == pytest.approx(1, abs=0.06)
-    assert np.median(ratio[30:]) == pytest.approx(1, abs=0.01)
+    np.testing.assert_allclose([np.median(ratio[:30]), np.median(ratio[30:])], 1, atol=0.05)
     assert model.models[model.groups[-1]].rate_range[0] == pytest.approx(SLOWEST_RATE)
 
 

@@ -34,7 +34,8 @@ class Averaging(Model):
     least_frames = 8
 
     def __init__(self, drive: Drive, weights: Floats, options: Options | None = None) -> None:
-        super().__init__(drive, weights, options)
+        # Two exponentials leave none to spare that could stand in for blood.
+        super().__init__(drive, weights, options and replace(options, tissue_rate=None))
         self.log_rates = np.log(np.geomspace(*self.rate_range, 64))
         root = np.sqrt(self.weights)[:, None]
         columns = np.column_stack([drive.direct, drive.basis(np.exp(self.log_rates))[0]]) * root

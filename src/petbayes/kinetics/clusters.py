@@ -1,6 +1,6 @@
 """Groups of voxels whose curves differ by more than their noise.
 
-Each group gets weights and a range of rates of its own, so a small region with slow kinetics must
+Each group gets weights and a slowest rate of its own, so a small region with slow kinetics must
 come out as a group, and noise alone must never split one: the mean of voxels picked for their
 noise has kinetics that no tissue has. Every voxel counts and nothing is drawn at random, so the
 groups do not depend on the voxels' order or unit.

@@ -31,7 +31,7 @@ class Method:
         The inputs that it takes.
     options
         The `Options` that it takes, besides the bootstrap and, with blood, the delay and vB.
-        The range of rates and `trapped` are chosen per region or cluster.
+        With `slowest_rate` among them, that and `trapped` are chosen per region or cluster.
     fits_vb
         Whether it fits the blood volume itself. If not, it gets that of each region or cluster.
     """

@@ -20,7 +20,6 @@ FASTEST_RATE = 0.03
 """1/s. Anything faster cannot be told from blood."""
 
 BASES = 100
-"""Rates from `SLOWEST_RATE` to `FASTEST_RATE`. Another range gets as many as keep them 5% apart."""
 
 SHORT_SCAN = 1500.0
 """Seconds. A scan that ends sooner can miss a slow compartment altogether."""
@@ -117,12 +116,17 @@ class Model(ABC):
         return slowest / 60 if slowest else SLOWEST_RATE, fastest / 60 if fastest else FASTEST_RATE
 
     @property
+    def tissue_rate(self) -> float:
+        """1/s. A faster exponential is partly blood, and adds less than its amplitude to K1."""
+        return (self.options.tissue_rate or np.inf) / 60
+
+    @property
     def rates(self) -> Floats:
         """(bases,) log-spaced rates in 1/s, rising. The first is zero if the tracer is trapped."""
-        slowest, fastest = self.rate_range
-        span = np.log(fastest / slowest) / np.log(FASTEST_RATE / SLOWEST_RATE)
-        rates = np.geomspace(slowest, fastest, self.options.bases or max(round(BASES * span), 2))
-        return np.append(0.0, rates[:-1]) if self.options.trapped else rates
+        rates = np.geomspace(*self.rate_range, self.options.bases or BASES)
+        if not self.options.bases:  # past the tissue's own, every fourth rate will do
+            rates = rates[(rates <= self.tissue_rate) | (np.arange(BASES)[::-1] % 4 == 0)]
+        return np.append(0.0, rates) if self.options.trapped else rates
 
     @property
     def fits_blood(self) -> bool:

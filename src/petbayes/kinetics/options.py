@@ -5,6 +5,9 @@ from dataclasses import dataclass, fields
 
 from petbayes.core.errors import InputError, check_range
 
+OF_GROUP = ("usual_vb", "tissue_rate")
+"""The settings that only a region or cluster has."""
+
 _RANGES = {
     "delay": (-600, 600),
     "vb": (0, 0.99),
@@ -49,8 +52,9 @@ class Options:
         Let each voxel borrow strength from the image.
     bootstrap
         Take the errors from this many resampled curves.
-    usual_vb
-        Not the user's to give: the blood volume of the curves' region or cluster, for a prior.
+    usual_vb, tissue_rate
+        Not the user's to give: the blood volume of the curves' region or cluster, for a prior, and
+        the fastest rate of its tissue, in 1/min.
     """
 
     delay: float | None = None
@@ -68,10 +72,11 @@ class Options:
     bootstrap: int | None = None
     seed: int = 0
     usual_vb: float | None = None
+    tissue_rate: float | None = None
 
     def given(self) -> list[str]:
         """The names of the settings that are not left to the data."""
-        names = (field.name for field in fields(self) if field.name not in ("seed", "usual_vb"))
+        names = (field.name for field in fields(self) if field.name not in ("seed", *OF_GROUP))
         return [name for name in names if getattr(self, name) is not None]
 
     def check(self) -> None:

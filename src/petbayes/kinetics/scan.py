@@ -35,7 +35,7 @@ class ScanModel:
     parameter
         The name of the main parameter.
     models
-        One per region or cluster of voxels, with its own weights and range of rates.
+        One per region or cluster of voxels, with its own weights and slowest rate.
     groups
         (n,) the place in `models` of each curve that the choices were made from.
     means, sizes
@@ -186,7 +186,7 @@ def choose_model(
     shares = in_brain[in_brain > 0] / in_brain.sum()
     survey = Survey(drive, mean, mean_weights, means[in_brain > 0], shares, sample)
     chosen = model_class.choose(survey, _for_group(entry, drive, options, whole, given))
-    by_group = ("vb", "slowest_rate", "fastest_rate", "trapped")
+    by_group = ("vb", "slowest_rate", "trapped")
     options = replace(chosen, **{name: getattr(options, name) for name in by_group})
 
     models = []
@@ -224,13 +224,12 @@ def _for_group(
     entry: Method, drive: Drive, options: Options, traits: Traits, given: Options
 ) -> Options:
     """The scan's `options`, with what the method needs to know of one group's tissue."""
+    if not drive.is_reference:
+        options = replace(options, tissue_rate=60 * traits.tissue_rate)
     if not drive.is_reference and options.vb is None:
         options = replace(options, usual_vb=traits.vb, vb=None if entry.fits_vb else traits.vb)
     if "trapped" in entry.options and given.trapped is None and given.slowest_rate is None:
         options = replace(options, trapped=options.trapped or traits.trapped_share > MOSTLY_TRAPPED)
-    if "fastest_rate" in entry.options and options.fastest_rate is None and not drive.is_reference:
-        fastest = max(60 * traits.fastest_rate, 2 * (options.slowest_rate or 0))
-        options = replace(options, fastest_rate=fastest)
     if "slowest_rate" in entry.options and options.slowest_rate is None:
         slowest = traits.slowest_beside_trapping if options.trapped else traits.slowest_rate
         options = replace(options, slowest_rate=min(60 * slowest, (options.fastest_rate or 1) / 2))

@@ -21,8 +21,8 @@ _DEFAULT = 27  # the place of SLOWEST_RATE
 _EVIDENCE = 7.0  # of freedom × ln(RSS / best RSS), below which the data accept a floor
 _MODEL_ERROR = 0.002**2  # of a curve's squared norm: inputs are never known better than this
 _MARGIN = 1.2  # between the slowest rate found and the basis's
-_FAST_MARGIN = 1.5  # likewise of the fastest
-_LEAST_CEILING = 0.005  # 1/s: a basis reaches at least this far
+_FAST_MARGIN = 1.5  # between the fastest rate found and the tissue's
+_LEAST_TISSUE_RATE = 0.005  # 1/s
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +39,8 @@ class Traits:
         The share of the last frame that stays for longer than the scan can measure.
     slowest_rate, slowest_beside_trapping
         1/s. Where a basis should start for this curve, without and with a column of ν = 0.
-    fastest_rate
-        1/s. Where it should end.
+    tissue_rate
+        1/s. A little above the faster of the two. Anything beyond is partly blood.
     """
 
     fitted: Floats
@@ -48,7 +48,7 @@ class Traits:
     trapped_share: float
     slowest_rate: float
     slowest_beside_trapping: float
-    fastest_rate: float
+    tissue_rate: float
 
 
 def describe(drive: Drive, curve: Floats, weights: Floats) -> Traits:
@@ -56,7 +56,6 @@ def describe(drive: Drive, curve: Floats, weights: Floats) -> Traits:
 
     A basis that starts too low inflates V_T on real data, and one that starts too high cuts off a
     slow tracer. So it starts at the default, unless two exponentials fit clearly better from below.
-    It ends a little above the faster of them, since rates beyond stand in for blood and inflate K1.
     """
     basis = drive.basis(_RATES)[0]
     direct = drive.direct
@@ -78,7 +77,7 @@ def describe(drive: Drive, curve: Floats, weights: Floats) -> Traits:
     slowest = max(floor / _MARGIN, _RATES[1]) if is_slow else SLOWEST_RATE
     beside = np.clip(_RATES[pairs.partner[0]] / 2, SLOWEST_RATE, FASTEST_RATE / 30)
     vb = 0.0 if drive.is_reference else min(pairs.amplitudes[best, 0], 0.9)
-    fastest = np.clip(_FAST_MARGIN * _RATES[pairs.partner[best]], _LEAST_CEILING, FASTEST_RATE)
+    fastest = max(_FAST_MARGIN * _RATES[pairs.partner[best]], _LEAST_TISSUE_RATE)
     return Traits(fitted, *map(float, (vb, share, slowest, beside, fastest)))
 
 

@@ -14,8 +14,8 @@ from petbayes.core.inputs import PlasmaInput, ReferenceInput
 from petbayes.core.progress import task
 from petbayes.io.curves import read_weights
 from petbayes.io.sidecar import Acquisition
-from petbayes.kinetics.methods import METHODS, RATES
-from petbayes.kinetics.options import Options
+from petbayes.kinetics.methods import METHODS
+from petbayes.kinetics.options import OF_GROUP, Options
 from petbayes.kinetics.result import UNITS, Fit, Status
 from petbayes.kinetics.scan import MOST_REGIONS, ScanModel, choose_model
 from petbayes.workflows.fit.tables import curve_tables, input_tables, kinpar_table
@@ -62,7 +62,7 @@ class Fitting:
         origin = "default" if own is None else "given"
         job.record.settings.update(method=method, weights=origin, end=end)
         job.record.units.update(
-            dict.fromkeys(["coefficient", *RATES], "1/min"), activity=acquisition.unit
+            activity=acquisition.unit, coefficient="1/min", slowest_rate="1/min"
         )
         if "fdg" in acquisition.tracer.lower() and "trapped" in METHODS[method].options:
             options = replace(options, trapped=options.trapped is not False)
@@ -91,8 +91,8 @@ class Fitting:
                 input_name=self.input_name,
             )
         self.job.warn(*model.warnings)
-        self.job.record.settings.update(asdict(model.options), pool=bool(self.options.pool))
-        del self.job.record.settings["usual_vb"]
+        made = {key: value for key, value in asdict(model.options).items() if key not in OF_GROUP}
+        self.job.record.settings.update(made, pool=bool(self.options.pool))
         self.job.record.summary["parameter"] = model.parameter
         if model.options.delay is not None:
             self.job.record.summary["delay"] = model.options.delay

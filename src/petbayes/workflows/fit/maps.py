@@ -15,7 +15,7 @@ from petbayes.io.scans import Voxels
 from petbayes.kinetics.result import Status
 from petbayes.kinetics.scan import ScanModel
 from petbayes.workflows.fit.fitting import Fitting, Source
-from petbayes.workflows.fit.tables import columns, curve_tables, input_tables, rate_ranges
+from petbayes.workflows.fit.tables import columns, curve_tables, input_tables
 
 if TYPE_CHECKING:
     from petbayes.kinetics.pooling import PooledModel
@@ -92,11 +92,12 @@ def _cluster_tables(fitting: Fitting, model: ScanModel) -> dict[str, pd.DataFram
     """`clusters`, and the fits to the mean curves of those that hold the most activity."""
     order = np.argsort(-model.sizes * model.means.sum(axis=1), kind="stable")
     names = [f"Cluster {rank + 1}" for rank in range(len(order))]
+    options = [model.models[group].options for group in order]
     clusters = {
         "cluster": names,
         "voxels": model.sizes[order].astype(int),
-        **rate_ranges(model, order),
-        "trapped": [bool(model.models[group].options.trapped) for group in order],
+        "slowest_rate": np.array([each.slowest_rate for each in options], dtype=float),
+        "trapped": [bool(each.trapped) for each in options],
     }
     shown = order[:_CLUSTERS_SHOWN]
     fit = fitting.reportable(model.fit(model.means[shown], shown, detail=True))

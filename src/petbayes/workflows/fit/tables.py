@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from petbayes.core.arrays import Floats, Ints
-from petbayes.kinetics.methods import RATES
 from petbayes.kinetics.result import Estimate, Fit, Status
 from petbayes.kinetics.scan import ScanModel
 
@@ -35,18 +34,10 @@ def kinpar_table(names: Sequence[str], method: str, model: ScanModel, fit: Fit) 
     table |= dict.fromkeys([main, *(f"{main}_{error}" for error in ERRORS)], np.nan)
     table |= columns(fit)
     table.setdefault("order", np.nan)
-    if model.models[0].options.slowest_rate is not None:
-        table |= rate_ranges(model, model.groups)
+    if (floors := [each.options.slowest_rate for each in model.models])[0] is not None:
+        table["slowest_rate"] = np.array(floors)[model.groups]
     text = {status.value: status.text for status in Status}
     return pd.DataFrame(table | {"status": [text[code] for code in fit.status.tolist()]})
-
-
-def rate_ranges(model: ScanModel, groups: Ints) -> dict[str, Floats]:
-    """The ends of the basis of each of `groups`, per minute. NaN if the method has none."""
-    ends = [
-        each.rate_range if each.options.slowest_rate else (np.nan, np.nan) for each in model.models
-    ]
-    return dict(zip(RATES, 60 * np.array(ends)[groups].T, strict=True))
 
 
 def curve_tables(
