@@ -38,6 +38,7 @@ nav:
       - outputs.md
       - reports.md
       - compare.md
+  - speed.md
   - Programming:
       - python.md
       - extending.md

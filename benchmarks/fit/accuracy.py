@@ -98,9 +98,9 @@ def pbr28(folder):
         found[method] = pd.concat(tables).loc[theirs.index]
 
     def cells(table, name):
-        values = table[name].unstack().to_numpy()
-        distance = np.median(abs(values / theirs[name].unstack().to_numpy() - 1))
-        test, retest = values[::2], values[1::2]
+        values = table[name].to_numpy()
+        distance = np.median(abs(values / theirs[name].to_numpy() - 1))
+        test, retest = values.reshape(-1, 2, kinfitr["region"].nunique()).swapaxes(0, 1)
         return f"{distance:.1%}", f"{np.mean(2 * abs(test - retest) / (test + retest)):.1%}"
 
     rows = [[name, *cells(table, "VT"), *cells(table, "K1")] for name, table in found.items()]

@@ -88,7 +88,7 @@ def test_the_maps_depend_on_neither_scale_nor_unit_nor_voxel_order_nor_threads(s
 
     def agree(found, expected):
         # Rounding to single precision can tip a tie between two neighbouring rates.
-        return np.isclose(found, expected, rtol=1e-3)[np.isfinite(expected)].mean() > 0.999
+        return np.isclose(found, expected, rtol=1e-4)[np.isfinite(expected)].mean() > 0.999
 
     expected = vt(threads=2)
     np.testing.assert_array_equal(vt(threads=1), expected)
