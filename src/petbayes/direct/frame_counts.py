@@ -51,9 +51,8 @@ class FrameCounts:
         operator = model.operator
         pulls = np.zeros(model.image_shape, np.float32)
         variances, least = np.zeros((2, len(exposures)))
-        crossing = operator.forward(pilot.image) * (
-            pilot.weights > 0
-        )  # lines count by their activity
+        # Lines count by their activity.
+        crossing = operator.forward(pilot.image) * (pilot.weights > 0)
         parts = min(len(_blocks(model)), operator.shape[0])
         for index, part in enumerate(model.subsets(parts)):
             prompts, mult, additive = part.terms()

@@ -49,9 +49,8 @@ class Pairs:
         difference = np.repeat(differences, ring_count - np.abs(differences))
         plane = np.full(len(lower), -1)
         for segment, planes in zip(geometry.segments, geometry.segment_planes, strict=True):
-            line = (2 * lower + difference - ring_count + 1) / segment.step + (
-                segment.planes - 1
-            ) / 2
+            height = 2 * lower + difference - ring_count + 1
+            line = height / segment.step + (segment.planes - 1) / 2
             held = (segment.lowest <= difference) & (difference <= segment.highest)
             held &= (line >= 0) & (line < segment.planes)
             plane[held] = planes.start + line[held]
@@ -128,10 +127,7 @@ def _check_within(geometry: Geometry, recorded: Geometry) -> None:
 def _add_products(crystals: Floats, ends: Indices, table: NDArray[np.uint32], out: Singles) -> None:
     for view in range(ends.shape[0]):
         for bin_ in range(ends.shape[1]):
-            one, other, line = (
-                crystals[ends[view, bin_, 0]],
-                crystals[ends[view, bin_, 1]],
-                out[bin_],
-            )
+            one, other = crystals[ends[view, bin_, 0]], crystals[ends[view, bin_, 1]]
+            line = out[bin_]
             for pair in range(len(table)):
                 line[table[pair, 2]] += one[table[pair, 0]] * other[table[pair, 1]]

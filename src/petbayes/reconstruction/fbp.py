@@ -89,9 +89,8 @@ def _interpolate(
             while target < len(wanted) and wanted[target] <= known[bin_] + 1e-6:
                 if last >= 0:
                     share = (wanted[target] - known[last]) / (known[bin_] - known[last])
-                    out[target, plane] = (1 - share) * values[last, plane] + share * values[
-                        bin_, plane
-                    ]
+                    before, after = values[last, plane], values[bin_, plane]
+                    out[target, plane] = before + share * (after - before)
                 elif wanted[target] >= known[bin_] - 1e-6:
                     out[target, plane] = values[bin_, plane]
                 target += 1

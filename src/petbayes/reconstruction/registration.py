@@ -47,11 +47,8 @@ class _Problem:
 
     def far_step(self, blur: float, motion: Motion) -> Floats:
         """The step that fits uniform tissues to the pilot, both blurred by `blur` mm."""
-        fractions, image, support = (
-            self.fractions(motion),
-            self.pilot.image,
-            self.pilot.model.support,
-        )
+        fractions, image = self.fractions(motion), self.pilot.image
+        support = self.pilot.model.support
         design, grid = tissue_columns(fractions, support), fractions.grid
         fitted = (design @ fit_image(design, image, support)).reshape(grid.shape)
         change = _change_by_gradient(fitted, grid, motion) @ self.free.T

@@ -120,17 +120,16 @@ def _newton_step(
     free = point.is_free
     step, used = -free * point.gradient, []
     for move, change in reversed(pairs):
-        change = free * change
-        if (curvature := dot(move, change)) > 0:
+        if (curvature := dot(move, masked := free * change)) > 0:
             share = dot(move, step) / curvature
-            step -= np.float32(share) * change
+            step -= np.float32(share) * masked
             used.append((move, change, curvature, share))
     step = free * scale(step)
     if used:
-        _, change, curvature, _ = used[0]
-        step *= np.float32(curvature / dot(change, scale(change)))
+        masked, curvature = free * used[0][1], used[0][2]
+        step *= np.float32(curvature / dot(masked, scale(masked)))
     for move, change, curvature, share in reversed(used):
-        step += np.float32(share - dot(change, step) / curvature) * move
+        step += np.float32(share - dot(change, free * step) / curvature) * move
     return free * step
 
 

@@ -71,10 +71,8 @@ class Reconstructed:
         except InputError as error:
             job.warn(f"{error.cause} There is therefore no sd or interval.")
             return
-        rng, level = (
-            np.random.default_rng([seed, 3]),
-            np.maximum(self.average, self.average.max() / 10),
-        )
+        rng = np.random.default_rng([seed, 3])
+        level = np.maximum(self.average, self.average.max() / 10)
         relative = 0 if self.drift is None else (self.drift / level).reshape(-1, 1)
         with task("Drawing and fitting the frames", count) as advance:
             for frames in self.series.draws(count, seed):

@@ -158,7 +158,9 @@ def recon(
         )
 
         with blame(source_name(prompts, "prompts")):
-            placed = Anatomy(Pilot.of(model) if needs.has_prior else None)
+            placed = Anatomy(
+                Pilot.of(model) if given or (drawn and "draws" in needs.options) else None
+            )
         if given is not None and placed.pilot is not None:
             placed = fit_anatomy(job, given, placed.pilot, move=register, search=lesions, seed=seed)
             model = rescaled(model, placed.factors)
