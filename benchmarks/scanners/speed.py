@@ -49,7 +49,7 @@ def run_stir(*arguments):
 
 def seconds(job, clock):
     runs = []
-    for _ in range(2):
+    for _ in range(3):
         start = clock()
         job()
         runs.append(clock() - start)

@@ -30,7 +30,7 @@ def test_gaps_and_variances_match_dense_algebra(scan, count):
     free = prior.source.ravel() >= prior.coarse
     system = scan.model.operator.matrix()
     hessian = (system.T @ sparse.diags_array(pilot.weights.ravel()) @ system).toarray()
-    ridge = np.eye(free.sum()) / (3 * pilot.typical_activity()) ** 2
+    ridge = np.eye(free.sum()) / (2 * pilot.typical_activity()) ** 2
     rows = regions.toarray()[:, free]
     weights = np.linalg.solve(hessian[np.ix_(free, free)] + ridge, rows.T).T
     variance, score = np.vecdot(weights, rows), pilot.pull.ravel() - hessian @ image.ravel()
@@ -41,12 +41,13 @@ def test_gaps_and_variances_match_dense_algebra(scan, count):
 def test_a_prior_that_fits_is_doubted_only_where_the_gaps_are_beyond_chance():
     rng, ones = np.random.default_rng(0), np.ones(20)
 
-    def chance(gap):
-        gaps = Gaps(gap[:, None], 0 * gap[:, None], ones, ones, 100.0)
+    def chance(gap, drift=0.0):
+        gaps = Gaps(gap[:, None], drift * ones[:, None], ones, ones, 100.0)
         return gaps.correction(0.0, np.ones(1), trusted=True).chance[:, 0]
 
     assert np.mean([chance(rng.standard_normal(20)) for _ in range(200)]) < 0.05
     assert chance(3 * rng.standard_normal(20)).min() > 0.95
+    assert chance(3 + rng.standard_normal(20), drift=3.0).max() < 0.5
     one_off = chance(np.append(5, rng.standard_normal(19) / 2))
     assert one_off[0] > 0.95
     assert one_off[1:].max() < 0.1

@@ -40,11 +40,18 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
 
 
-def aligned_zeros(size: int) -> Singles:
-    """(size,) zeros that start on a cache line."""
-    spare = np.zeros(size + LANES, np.float32)
+def aligned_empty(size: int) -> Singles:
+    """(size,) floats that start on a cache line."""
+    spare = np.empty(size + LANES, np.float32)
     start = -spare.ctypes.data // spare.itemsize % LANES
     return spare[start : start + size]
+
+
+def aligned_zeros(size: int) -> Singles:
+    """The same, holding zeros."""
+    result = aligned_empty(size)
+    result.fill(0)
+    return result
 
 
 def convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:

@@ -12,6 +12,7 @@ from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from petbayes.core.errors import InputError
@@ -20,6 +21,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_REUSED_BYTES = 32_000_000
 _count: ContextVar[int] = ContextVar("threads", default=_CORES)
 
 
@@ -33,6 +35,9 @@ def using_threads(count: int | None) -> Iterator[None]:
     """Run the block on `count` threads (None: as before), and BLAS on one within each."""
     if count is not None and count < 1:
         raise InputError(f"{count} is not a number of threads.", "Give 1 or more.", "--threads")
+    # Once glibc has freed a block this large, it reuses smaller ones. Until then it maps fresh
+    # pages for every image, and two threads that fault on them are slower than one.
+    np.empty(_REUSED_BYTES, np.uint8)
     token = _count.set(min(count or thread_count(), _CORES))
     try:
         with threadpool_limits(1):

@@ -15,7 +15,7 @@ from petbayes.core.arrays import Floats, Singles
 from petbayes.core.errors import InputError
 from petbayes.core.image import Grid
 from petbayes.core.scanner import Geometry
-from petbayes.core.simd import aligned_zeros
+from petbayes.core.simd import aligned_empty
 from petbayes.core.threads import blocks, map_threads, thread_count
 
 if TYPE_CHECKING:
@@ -97,7 +97,9 @@ class Lattice:
     def empty(self, depth: int) -> Singles:
         """(x + BORDER, y + BORDER, depth) zeros."""
         x, y = (size + BORDER for size in self.axes.shape[:2])
-        return aligned_zeros(x * y * depth).reshape(x, y, depth)
+        packed = aligned_empty(x * y * depth).reshape(x, y, depth)
+        map_threads(lambda part: packed[part].fill(0), _shares(packed))
+        return packed
 
     def pack(self, image: NDArray[Any], depth: int) -> Singles:
         """(i, j, k, frames) to `empty(depth)`, whose last axis holds (planes, frames)."""
@@ -135,10 +137,13 @@ class Lattice:
 
 
 def _copy(source: NDArray[Any], target: NDArray[Any]) -> None:
-    rows = math.ceil(len(source) / min(thread_count(), 1 + source.size // _VOXELS_PER_THREAD))
-    map_threads(
-        lambda part: np.copyto(target[part], source[part], "unsafe"), blocks(len(source), rows)
-    )
+    map_threads(lambda part: np.copyto(target[part], source[part], "unsafe"), _shares(source))
+
+
+def _shares(image: NDArray[Any]) -> list[slice]:
+    """The rows for each thread."""
+    threads = min(thread_count(), 1 + image.size // _VOXELS_PER_THREAD)
+    return blocks(len(image), math.ceil(len(image) / threads))
 
 
 def _resample(values: NDArray[Any], weights: Singles) -> NDArray[Any]:

@@ -136,9 +136,10 @@ class Projector:
     def _forward_volume(self, frame: NDArray[Any]) -> Singles:
         layout = self._layout
         image = self._lattice.pack(frame, layout.depth).ravel()
-        out = np.zeros(self.shape, np.float32)
+        out = np.empty(self.shape, np.float32)
 
         def project(views: slice) -> None:
+            out[views] = 0
             room = layout.forward_room(self._rays)
             volume_kernels.forward(image, layout, self._views[views], self._rays, room, out[views])
 

@@ -22,7 +22,7 @@ from petbayes.stats.linear import conjugate_gradients
 
 _STEPS, _PROBES = 24, 15
 # Of the typical activity: the most that a voxel may be wrong by, and that a region's mean may.
-_VOXEL_RANGE, _BIAS_RANGE = 3.0, 0.25
+_VOXEL_RANGE, _BIAS_RANGE = 2.0, 0.25
 # The chance that a prior which seems to fit biases all regions, or one of them, and the variance
 # of a gap then, over that of its noise.
 _ALL_BIASED, _ONE_BIASED = (0.1, 4.0), (0.02, 16.0)
@@ -93,7 +93,9 @@ class Gaps:
         The gaps of the images' (m,) `mixture`, a unit vector, test a prior that is `trusted`.
         """
         variance, noise = (np.maximum(v - known, v / 5) for v in (self.variance, self.noise))
-        chance = _chance_of_bias((self.gap @ mixture) ** 2 / noise) if trusted else 1 + 0 * noise
+        gap, drift = (values @ mixture / np.sqrt(noise) for values in (self.gap, self.drift))
+        sharper = gap @ drift / (1 + drift @ drift)  # that much of the gaps is not the prior's
+        chance = _chance_of_bias((gap - sharper * drift) ** 2) if trusted else np.ones(len(gap))
         # The counts alone say little of a region of a few voxels.
         share = (self.largest_bias**2 / (self.largest_bias**2 + variance))[:, None]
         spread, mixing = np.sqrt(share * variance[:, None]), np.eye(len(mixture))

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from petbayes.core.arrays import Singles
 from petbayes.core.errors import InputError
+from petbayes.core.jit import kernel
 from petbayes.core.progress import task
 from petbayes.core.threads import blocks, map_threads
 from petbayes.reconstruction.likelihood import CountModel
@@ -26,24 +27,33 @@ def osem(
     """`iterations` passes over the data, with an EM update on each of the views k::subsets."""
     check_iterations(iterations)
     parts = model.subsets(subsets)
-    image = model.uniform_image() if start is None else (start * model.support).astype(np.float32)
-    smallest = np.float32(_SMALLEST) * image.max(axis=(0, 1, 2))
+    first = model.uniform_image() if start is None else start * model.support
+    image = np.ascontiguousarray(first, np.float32)
+    smallest = _SMALLEST * float(image.max())
     with task("OSEM" if subsets > 1 else "MLEM", iterations * subsets) as advance:
-        for part in parts * iterations:
-            _update(image, part.back_ratio(image), part.sensitivity, smallest)
+        sensitivities = (
+            map_threads(CountModel.back_mult, parts) if subsets > 1 else [model.sensitivity]
+        )
+        for part, sensitivity in list(zip(parts, sensitivities, strict=True)) * iterations:
+            _update(image, part.back_ratio(image), sensitivity, smallest)
             advance(1)
     return image
 
 
-def _update(image: Singles, ratio: Singles, sensitivity: Singles, smallest: Singles) -> None:
+def _update(image: Singles, ratio: Singles, sensitivity: Singles, smallest: float) -> None:
     """In place. A voxel that the subset does not see keeps its value."""
 
     def update(rows: slice) -> None:
-        values, weights = image[rows], sensitivity[rows]
-        np.divide(values * ratio[rows], weights, out=values, where=weights > 0)
-        values *= values > smallest
+        _scale(image[rows].ravel(), ratio[rows].ravel(), sensitivity[rows].ravel(), smallest)
 
     map_threads(update, blocks(len(image), 1 + _VOXELS_PER_BLOCK // image[0].size))
+
+
+@kernel
+def _scale(values: Singles, ratio: Singles, sensitivity: Singles, smallest: float) -> None:
+    for i in range(len(values)):
+        value = values[i] * ratio[i] / sensitivity[i] if sensitivity[i] > 0 else values[i]
+        values[i] = value if value > smallest else 0
 
 
 def default_subsets(views: int, wanted: int = 16) -> int:

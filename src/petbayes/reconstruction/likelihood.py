@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from petbayes.projection.operator import Operator
 FLOOR = 1e-12
 """Counts added to every mean, so that a count which no voxel can explain is merely a constant."""
 
-_BINS_PER_BLOCK, _BINS_PER_TASK = 1 << 16, 1 << 20
+_BINS_PER_BLOCK, _BINS_PER_TASK = 1 << 16, 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +49,10 @@ class CountModel:
     @cached_property
     def sensitivity(self) -> Singles:
         """Aᵀ·mult in `image_shape`, and zero outside the field of view."""
-        frames = () if self.mult is None else self.mult.shape[4:]
-        total = sum(
-            part.operator.adjoint(_spread(part.mult, part.operator.shape + frames, 1))
-            for part in self._parts()
+        total = self.back_mult()
+        return total * _as_frames(
+            self.operator.geometry.field_of_view(self.operator.grid), total.ndim
         )
-        inside = self.operator.geometry.field_of_view(self.operator.grid)
-        sensitivity = np.where(_as_frames(inside, np.ndim(total)), total, 0)
-        return np.broadcast_to(_as_frames(sensitivity, len(self.image_shape)), self.image_shape)
 
     @cached_property
     def support(self) -> Bools:
@@ -106,24 +102,33 @@ class CountModel:
 
     def value_and_gradient(self, image: NDArray[Any]) -> tuple[float, Singles]:
         """`value`, and its gradient Aᵀ·mult·(1 − y/μ)."""
-        return self._back_project(image, with_value=True, offset=1)
+        return self._back_project(image, with_value=True, ratio=False)
 
     def gradient(self, image: NDArray[Any]) -> Singles:
         """The gradient of `value` alone, which takes no logarithms."""
-        return self._back_project(image, with_value=False, offset=1)[1]
+        return self._back_project(image, with_value=False, ratio=False)[1]
 
     def back_ratio(self, image: NDArray[Any]) -> Singles:
         """Aᵀ·mult·y/μ, the numerator of the EM update."""
-        back = self._back_project(image, with_value=False, offset=0)[1]
-        return np.negative(back, out=back)
+        return self._back_project(image, with_value=False, ratio=True)[1]
 
-    def compare(self, lines: Singles, *, with_value: bool = True, offset: float = 1) -> float:
-        """`value` from the projections A·x, which are replaced by mult·(offset − y/μ)."""
+    def back_mult(self) -> Singles:
+        """Aᵀ·mult in `image_shape`, its denominator."""
+        frames = () if self.mult is None else self.mult.shape[4:]
+        terms = (
+            part.operator.adjoint(_spread(part.mult, part.operator.shape + frames, 1))
+            for part in self._parts()
+        )
+        total = reduce(np.ndarray.__iadd__, terms)
+        return np.broadcast_to(_as_frames(total, len(self.image_shape)), self.image_shape)
+
+    def compare(self, lines: Singles, *, with_value: bool = True, ratio: bool = False) -> float:
+        """`value` from the projections A·x, which become mult·(1 − y/μ), or mult·y/μ."""
 
         def compare(views: slice) -> float:
             flat, terms = lines[views].reshape(-1, copy=False), self._flat_terms(views)
             value = _half_deviance(flat, *terms) if with_value else 0.0
-            _to_residuals(flat, *terms, np.float32(offset))
+            _to_residuals(flat, *terms, ratio)
             return value
 
         return self._sum_blocks(compare)
@@ -169,8 +174,8 @@ class CountModel:
     def _sum_blocks(self, function: Callable[[slice], float]) -> float:
         """Blocks are small enough for the cache, so each thread's task takes many."""
         each = self._blocks()
-        count = math.ceil(len(each) * _BINS_PER_TASK / math.prod(self.prompts.shape))
-        tasks = blocks(len(each), count)
+        count = math.ceil(math.prod(self.prompts.shape) / _BINS_PER_TASK)
+        tasks = blocks(len(each), math.ceil(len(each) / count))
         return sum(map_threads(lambda task: sum(map(function, each[task])), tasks))
 
     def _parts(self) -> list["CountModel"]:
@@ -178,12 +183,12 @@ class CountModel:
         return self.subsets(min(count, self.prompts.shape[0]))
 
     def _back_project(
-        self, image: NDArray[Any], *, with_value: bool, offset: float
+        self, image: NDArray[Any], *, with_value: bool, ratio: bool
     ) -> tuple[float, Singles]:
         total, back = 0.0, None
         for part in self._parts():
             lines = part.operator.forward(image)
-            total += part.compare(lines, with_value=with_value, offset=offset)
+            total += part.compare(lines, with_value=with_value, ratio=ratio)
             term = part.operator.adjoint(lines)
             back = term if back is None else back + term
         assert back is not None
@@ -197,10 +202,11 @@ def _mean(line: np.float32, mult: np.float32, additive: np.float32) -> np.float3
 
 @kernel
 def _to_residuals(
-    lines: Singles, prompts: Singles, mult: Singles, additive: Singles, offset: np.float32
+    lines: Singles, prompts: Singles, mult: Singles, additive: Singles, ratio: bool
 ) -> None:
     for i in range(len(lines)):
-        lines[i] = mult[i] * (offset - prompts[i] / _mean(lines[i], mult[i], additive[i]))
+        quotient = prompts[i] / _mean(lines[i], mult[i], additive[i])
+        lines[i] = mult[i] * (quotient if ratio else np.float32(1) - quotient)
 
 
 @kernel
