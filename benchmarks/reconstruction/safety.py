@@ -19,7 +19,7 @@ from petbayes.simulation.mistakes import moved, shifted_border, warped
 from petbayes.simulation.phantom import CORTEX, DEEP_GREY, WHITE, ball, brain_activity, brain_labels
 from petbayes.spatial.resample import resample
 
-FIRST_SEED = 400  # the search was developed on lower seeds
+FIRST_SEED = 500  # the search was developed on lower seeds
 
 # Tissue, diameter in mm, and the factor on the activity within.
 LESIONS = {

@@ -30,7 +30,7 @@ def test_gaps_and_variances_match_dense_algebra(scan, count):
     free = prior.source.ravel() >= prior.coarse
     system = scan.model.operator.matrix()
     hessian = (system.T @ sparse.diags_array(pilot.weights.ravel()) @ system).toarray()
-    ridge = np.eye(free.sum()) / (2 * pilot.typical_activity()) ** 2
+    ridge = np.eye(free.sum()) / (3 * pilot.typical_activity()) ** 2
     rows = regions.toarray()[:, free]
     weights = np.linalg.solve(hessian[np.ix_(free, free)] + ridge, rows.T).T
     variance, score = np.vecdot(weights, rows), pilot.pull.ravel() - hessian @ image.ravel()

@@ -22,7 +22,7 @@ from petbayes.stats.linear import conjugate_gradients
 
 _STEPS, _PROBES = 24, 15
 # Of the typical activity: the most that a voxel may be wrong by, and that a region's mean may.
-_VOXEL_RANGE, _BIAS_RANGE = 2.0, 0.25
+_VOXEL_RANGE, _BIAS_RANGE = 3.0, 0.25
 # The chance that a prior which seems to fit biases all regions, or one of them, and the variance
 # of a gap then, over that of its noise.
 _ALL_BIASED, _ONE_BIASED = (0.1, 4.0), (0.02, 16.0)

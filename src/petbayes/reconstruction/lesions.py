@@ -18,10 +18,10 @@ _NOISE_DRAWS = 4
 _ROUNDS, _CANDIDATES = 5, 8
 _ECHO_MM = 30.0  # a fit that lacks a lesion is wrong this far around it
 _SURROUNDINGS_MM = 8.0
-_USUAL_MISFIT = 1.15  # true labels leave this much, from variation between the knots
+_USUAL_MISFIT = 1.25  # true labels leave up to this, from variation between the knots
 _LEAST_HEIGHT = 2.7  # of a peak whose outline can pass the bar
-# Normal variation between the knots looks like a lesion of this contrast, and like a wide one.
-_VARIATION, _SMALL_MM, _WIDE_MM = 0.06, 10.0, 32.0
+# Normal variation looks like a small lesion of this contrast, or like a wider and stronger one.
+_VARIATION, _SMALL_MM, _WIDE_MM = 0.25, 10.0, 24.0
 _LEAST_PART = 0.1  # of a lesion, for a tissue within it to become a class
 
 
@@ -123,10 +123,11 @@ def _significant(fit: TissueFit, spread: Floats, misfits: Floats) -> list[Outlin
         outline, seed = find_outline(fit, *peak), peak[0]
         far = np.linalg.norm((voxels - seed) * grid.voxel_size, axis=1) > _ECHO_MM
         excess = max(_misfit(misfits[fit.head][far]) - _USUAL_MISFIT, 0) if far.any() else 0
-        bar = chance * (1 + excess * (1.2 + 2 * borders[tuple(seed)]))
-        bar *= 1 + max(outline.diameter**2 - _SMALL_MM**2, 0) / _WIDE_MM**2
+        bar = chance * (1 + excess * (3.5 + 5 * borders[tuple(seed)]))
+        diameter = max(outline.diameter, _SMALL_MM)
+        bar *= 1 + (diameter**2 - _SMALL_MM**2) / _WIDE_MM**2
         # The share of the evidence that normal variation could not give.
-        beyond = 1 - chance * _VARIATION**2 / max(outline.contrast**2, 1e-6)
+        beyond = 1 - _VARIATION**2 * diameter / _SMALL_MM / max(outline.contrast**2, 1e-6)
         return outline if beyond > 0 and beyond * outline.evidence > bar else None
 
     z = fit.head * _blobs(fit.score, grid) / spread
