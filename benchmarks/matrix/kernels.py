@@ -9,10 +9,12 @@ from benchmarks.matrix.kinetic_peers import least_cpu
 from benchmarks.matrix.peers import TSTAR, kinetic_speed
 from benchmarks.parts import print_head, print_row
 from petbayes.core.jit import kernel
+from petbayes.core.scanner import preset
 from petbayes.core.simd import LANES, WIDE, aligned_zeros, load_at, store_at, zeros
 from petbayes.kinetics import sbl
 from petbayes.kinetics.options import Options
 from petbayes.kinetics.scan import choose_model
+from petbayes.projection.system import system_model
 from petbayes.simulation.curves import CARBON_11
 
 _WIDTH = LANES * len(WIDE)
@@ -82,8 +84,20 @@ def sbl_operations(model, curves):
     return 2 * columns * curves.shape[1] + searching, len(sizes) / len(curves)
 
 
+def projector_rates():
+    """The operations and the bytes of images and sinograms per second, forward on an HR+."""
+    geometry = preset("hr+")
+    projector = system_model(geometry, geometry.grid(128))
+    image = np.ones(projector.grid.shape, np.float32)
+    seconds, lines = least_cpu(lambda: projector.forward(image))
+    steps = 2 * projector._rays.reach.clip(0).sum() * np.sum(1 / abs(projector._views["u_k"]))
+    # A step interpolates one column, and then adds two neighbours to each line.
+    operations = steps * (3 * geometry.scanner.planes + 4 * geometry.planes)
+    return operations / seconds, (image.nbytes + lines.nbytes) / seconds
+
+
 def print_limits():
-    """One core's arithmetic and memory limits, and how much of each SBL uses."""
+    """One core's arithmetic and memory limits, and how much of each the main kernels use."""
     rounds, values = 20_000_000, aligned_zeros(250_000_000 // _WIDTH * _WIDTH)
     values += 1
     single = 2 * 4 * _WIDTH * rounds / least_cpu(lambda: _multiply_add(values, rounds))[0]
@@ -95,13 +109,15 @@ def print_limits():
     model = chosen.models[chosen.sizes.argmax()]
     speed = len(curves) / least_cpu(lambda: model.fit(curves))[0]
     operations, steps = sbl_operations(model, curves[:300])
-    print_head("One core", "The limit", "`sbl`", "Share")
-    print_row("GFLOP/s, single precision", rounded(single / 1e9), "", "")
-    for name, limit, used in (
-        ("GFLOP/s, double precision", single / 2, operations * speed),
-        ("GB/s read from memory", bandwidth, curves[0].nbytes * speed),
+    projecting, moving = projector_rates()
+    print_head("Kernel", "On one core", "The limit", "Used", "Share")
+    for *names, limit, used in (
+        ("`sbl`", "GFLOP/s, double precision", single / 2, operations * speed),
+        ("`sbl`", "GB/s from memory", bandwidth, curves[0].nbytes * speed),
+        ("Projector", "GFLOP/s, single precision", single, projecting),
+        ("Projector", "GB/s to and from memory", bandwidth, moving),
     ):
-        print_row(name, rounded(limit / 1e9), rounded(used / 1e9), f"{used / limit:.1%}")
+        print_row(*names, rounded(limit / 1e9), rounded(used / 1e9), f"{used / limit:.1%}")
     print(
         f"\nA curve takes {1e6 / speed:.2f} µs, {steps:.1f} steps and {operations:,.0f} operations."
     )

@@ -53,7 +53,7 @@ def with_activity(scan, activity, seed):
 
 
 def one_lesion(seed, tissue, diameter, factor):
-    """Whether it was found, the contrast kept, and whether its mean's interval holds the truth."""
+    """Whether it was found, the contrast in image and table, and whether the interval holds."""
     healthy = simulate(seed)
     fine = healthy.labels.grid
     share = ndimage.gaussian_filter((healthy.labels.values == tissue).astype(float), diameter / 4)
@@ -69,18 +69,15 @@ def one_lesion(seed, tissue, diameter, factor):
     region = result.to_dataframe("regions").iloc[0]
     places = result.to_dataframe("findings")[["x", "y", "z"]].to_numpy()
     found = (np.linalg.norm(places - centre, axis=1) < diameter / 2).any()
-    return (
-        found,
-        (region["mean"] - before) / (after - before),
-        region["lo"] <= after <= region["hi"],
-    )
+    kept = ((region[name] - before) / (after - before) for name in ("image_mean", "mean"))
+    return found, *kept, region["lo"] <= after <= region["hi"]
 
 
 def lesions(seeds):
-    print_head("Lesion", "Found", "Contrast kept", "Least", "Covered")
+    print_head("Lesion", "Found", "Contrast in the image", "Least", "In the table", "Covered")
     for name, lesion in LESIONS.items():
-        found, kept, covered = np.transpose([one_lesion(seed, *lesion) for seed in seeds])
-        print_row(name, out_of(found), kept.mean(), kept.min(), out_of(covered))
+        found, kept, listed, covered = np.transpose([one_lesion(seed, *lesion) for seed in seeds])
+        print_row(name, out_of(found), kept.mean(), kept.min(), listed.mean(), out_of(covered))
 
 
 def alarms(seeds):

@@ -83,6 +83,7 @@ def hr_plus():
     voxels = (result["activity_lo"] <= truth) & (truth <= result["activity_hi"])
     figures = {
         "Regions": len(table),
+        "Chance of bias": f"{result.record.summary['debiased']:.2f}",
         "Regional coverage": f"{covered.mean():.3f}",
         "RMS regional error, in SDs": f"{np.mean(errors**2) ** 0.5:.2f}",
         "Median regional SD": f"{np.median(table['sd'] / means):.2%}",
