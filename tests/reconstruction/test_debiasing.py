@@ -71,3 +71,19 @@ def test_single_voxels_keep_intervals_of_the_images_size(scan):
     regions[20:36:4, 20, 0] = [1, 2, 3, 4]
     result = reconstruct(scan, regions=Image(regions, scan.grid), method="bootstrap", draws=40)
     assert (result["sd"] < 3 * result["activity_sd"][regions > 0]).all()
+
+
+@pytest.mark.parametrize(("counts", "side"), [(300, 28), (1e5, 2), (1e5, 56)])
+@pytest.mark.parametrize("labelled", [False, True])
+def test_any_tiling_of_the_grid_gets_intervals_around_its_means(counts, side, labelled):
+    """Some tiles lie in the air, and some beyond the field of view."""
+    scan = simulate(1, scanner="small", counts=counts)
+    i, j, _ = np.indices(scan.grid.shape) // side
+    regions = Image(1 + 28 * i + j, scan.grid)
+    labels = scan.labels if labelled else None
+    result = reconstruct(scan, labels=labels, regions=regions, method="bootstrap", draws=20)
+    table = result.to_dataframe("regions")
+    truth = tissue_fractions(regions, scan.grid).averaging() @ scan.truth.ravel()
+    assert ((table["lo"] <= table["mean"]) & (table["mean"] <= table["hi"] + 1e-3)).all()
+    assert np.mean(abs(table["mean"] - truth) <= 3 * table["sd"] + 0.01) > 0.95
+    assert result.record.summary["debiased"] < 0.5 or not labelled

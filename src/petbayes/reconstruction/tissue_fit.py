@@ -16,6 +16,7 @@ from scipy.sparse.linalg import splu
 from petbayes.core.arrays import Bools, Floats, Ints
 from petbayes.core.image import Grid
 from petbayes.reconstruction.pilot import Pilot, ramp_filtered
+from petbayes.reconstruction.tissue_levels import FAINTEST
 from petbayes.spatial.fractions import Fractions
 from petbayes.stats.linear import conjugate_gradients
 
@@ -28,7 +29,6 @@ OUTSIDE_KNOTS_MM = 12.0
 _STEPS = 12
 _GAIN_PER_KNOT = 3.0  # chance gives 1
 _LEAST_VARIATION = 0.15  # of a tissue's level
-_FAINTEST = 0.1  # of the typical level: fainter tissues vary as much as one at this level
 _TENT_GAIN = 6.0  # H for a change as wide as a tent, over its diagonal
 
 
@@ -69,9 +69,9 @@ class TissueFit:
         here does not give way to one.
         """
         sizes, labelled = self.design.sum(axis=0), self.owners < len(self.fractions.classes)
-        sums = (np.bincount(self.owners, weights) for weights in (sizes * self.amounts, sizes))
-        levels = (next(sums) / np.maximum(next(sums), 1e-30))[self.owners]
-        scales = np.maximum(levels, _FAINTEST * self.pilot.typical_activity())
+        totals, volumes = (np.bincount(self.owners, w) for w in (sizes * self.amounts, sizes))
+        levels = totals[self.owners] / volumes[self.owners]
+        scales = np.maximum(levels, FAINTEST * self.pilot.typical_activity())
         departures = np.abs(self.amounts - levels) / scales
         median = np.quantile(departures, 0.5, weights=sizes * labelled, method="inverted_cdf")
         precision = labelled * (max(median / 0.675, _LEAST_VARIATION) * scales) ** -2
@@ -172,7 +172,7 @@ def fit_counts(
 def normal_inverse(
     design: sparse.csr_array, weights: Floats | Bools, ridge: Floats | float = 0.0
 ) -> Callable[[Floats], Floats]:
-    """(Mᵀ·diag(weights)·M + ridge)⁻¹. Tents that share a few voxels are collinear, so get some."""
+    """(Mᵀ·diag(weights)·M + ridge)⁻¹. A little more ridge serves tents that are collinear."""
     normal = design.T @ (sparse.diags_array(weights.ravel().astype(float)) @ design)
     ridge = ridge + 1e-6 * (normal.diagonal() + weights.mean())
     return splu(

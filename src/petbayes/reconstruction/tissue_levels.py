@@ -16,7 +16,7 @@ from petbayes.stats.linear import conjugate_gradients
 _NEAR_MM = 16.0  # beyond the labels: the scalp, if they hold only the brain
 _HALO_MM = 8.0  # how far the pilot image spills over an edge
 _ACTIVE = 0.05  # of the typical level: less than this beyond the labels is air
-_FAINTEST = 0.1  # of the typical level: fainter tissues vary as much as one at this level
+FAINTEST = 0.1  # of the typical level: fainter tissues vary as much as one at this level
 _BORDER_MM = 1.0
 _STEPS = 10
 
@@ -60,7 +60,7 @@ class Tissues:
     @property
     def scales(self) -> Floats:
         """(K,) what variation within each tissue is measured against."""
-        return np.maximum(self.levels, _FAINTEST * self.typical)
+        return np.maximum(self.levels, FAINTEST * self.typical)
 
     def contrast(self) -> Floats:
         """(voxels,) how much each voxel would vary if the borders were uncertain by 1 mm."""
