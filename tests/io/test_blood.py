@@ -6,8 +6,8 @@ import pytest
 
 from petbayes.blood.model import fit_blood
 from petbayes.core.errors import InputError
+from petbayes.io.acquisition import read_acquisition
 from petbayes.io.blood import read_blood, write_blood
-from petbayes.io.sidecar import read_acquisition
 from petbayes.io.writing import write_json, write_table
 
 KEYS = {"FrameTimesStart": [0, 600], "FrameDuration": [600, 3000], "TracerRadionuclide": "C11"}

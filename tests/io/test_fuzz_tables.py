@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from petbayes.blood.model import fit_blood
 from petbayes.core.errors import InputError
+from petbayes.io.acquisition import read_acquisition
 from petbayes.io.blood import read_blood
 from petbayes.io.curves import read_curves, read_weights
-from petbayes.io.sidecar import read_acquisition
 from tests.fuzzing import fuzzed
 
 SCAN = read_acquisition({"FrameTimesStart": [0, 30, 120], "FrameDuration": [30, 90, 300]})

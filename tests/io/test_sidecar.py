@@ -6,7 +6,8 @@ from scipy.integrate import quad
 
 from petbayes.core.errors import InputError
 from petbayes.core.nuclides import decay_constant
-from petbayes.io.sidecar import find_sidecar, read_acquisition
+from petbayes.io.acquisition import read_acquisition
+from petbayes.io.sidecar import find_sidecar
 
 START, DURATION = np.array([0.0, 30, 90, 300]), np.array([30.0, 60, 210, 600])
 PLAIN = {

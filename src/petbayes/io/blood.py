@@ -15,10 +15,10 @@ from petbayes.core.blood import ACTIVITIES, BloodSamples, Quantity, Series, Stag
 from petbayes.core.errors import InputError, blame
 from petbayes.core.inputs import PlasmaInput
 from petbayes.core.units import activity_scale, is_activity_unit, per_millilitre
+from petbayes.io.acquisition import MAX_DAYS, Acquisition
 from petbayes.io.curves import read_timed_table
 from petbayes.io.inheritance import applicable, entities_of
 from petbayes.io.metadata import Keys, Seconds, column_units, read_sidecars, validate
-from petbayes.io.sidecar import MAX_DAYS, Acquisition
 from petbayes.io.tables import Column, Table, key_of
 from petbayes.io.text import as_path, source_name
 from petbayes.io.writing import write_json, write_table

@@ -18,18 +18,10 @@ from petbayes.core.errors import InputError, blame
 from petbayes.core.frames import OVERLAP_TOLERANCE, Curves, Frames
 from petbayes.core.units import activity_scale, is_activity_unit
 from petbayes.io import petfit, turku
+from petbayes.io.acquisition import Acquisition, decay_scale, to_acquisition
 from petbayes.io.metadata import column_units, read_sidecars
 from petbayes.io.rows import TableSource
-from petbayes.io.sidecar import (
-    Acquisition,
-    Sidecar,
-    SidecarSource,
-    decay_scale,
-    find_sidecar,
-    require_frames,
-    stated_frames,
-    to_acquisition,
-)
+from petbayes.io.sidecar import Sidecar, SidecarSource, find_sidecar, require_frames, stated_frames
 from petbayes.io.tables import Column, Table, read_table
 from petbayes.io.text import as_path, source_name
 from petbayes.io.writing import write_table

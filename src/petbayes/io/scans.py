@@ -13,16 +13,11 @@ from petbayes.core.errors import InputError, blame
 from petbayes.core.image import Grid
 from petbayes.core.progress import task
 from petbayes.core.threads import thread_count
+from petbayes.io.acquisition import Acquisition, to_acquisition
 from petbayes.io.curves import TableScan, read_curves
 from petbayes.io.images import is_image, open_image
 from petbayes.io.inheritance import DESCRIPTION
-from petbayes.io.sidecar import (
-    Acquisition,
-    SidecarSource,
-    find_sidecar,
-    require_frames,
-    to_acquisition,
-)
+from petbayes.io.sidecar import SidecarSource, find_sidecar, require_frames
 from petbayes.io.text import as_path, source_name
 from petbayes.io.volumes import Volumes, allocate
 

@@ -11,7 +11,8 @@ from petbayes.core.image import Image
 from petbayes.core.progress import task
 from petbayes.direct.frame_counts import FrameCounts
 from petbayes.direct.routes import ROUTES, Series
-from petbayes.io.sidecar import Acquisition, sidecar_keys
+from petbayes.io.acquisition import Acquisition
+from petbayes.io.sidecar import sidecar_keys
 from petbayes.reconstruction.count_checks import check_poisson
 from petbayes.reconstruction.likelihood import CountModel
 from petbayes.reconstruction.resolution import rescaled

@@ -7,8 +7,9 @@ from petbayes.core.arrays import Floats
 from petbayes.core.errors import InputError, blame
 from petbayes.core.inputs import PlasmaInput
 from petbayes.core.units import ACTIVITY_UNIT
+from petbayes.io.acquisition import Acquisition, read_acquisition
 from petbayes.io.blood import read_blood
-from petbayes.io.sidecar import Acquisition, SidecarSource, read_acquisition
+from petbayes.io.sidecar import SidecarSource
 from petbayes.io.text import as_path, source_name
 from petbayes.reconstruction.likelihood import CountModel, count_model
 from petbayes.workflows.job import Job, as_list

@@ -12,8 +12,8 @@ from petbayes.core.errors import InputError
 from petbayes.core.frames import OVERLAP_TOLERANCE, Curves, Frames
 from petbayes.core.inputs import PlasmaInput, ReferenceInput
 from petbayes.core.progress import task
+from petbayes.io.acquisition import Acquisition
 from petbayes.io.curves import read_weights
-from petbayes.io.sidecar import Acquisition
 from petbayes.kinetics.methods import METHODS
 from petbayes.kinetics.options import OF_GROUP, Options
 from petbayes.kinetics.result import UNITS, Fit, Status

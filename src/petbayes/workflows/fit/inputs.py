@@ -13,16 +13,11 @@ from petbayes.core.errors import InputError, blame
 from petbayes.core.frames import Curves
 from petbayes.core.image import Grid, Image
 from petbayes.core.inputs import PlasmaInput, ReferenceInput
+from petbayes.io.acquisition import Acquisition, to_acquisition
 from petbayes.io.curves import TableScan, read_reference
 from petbayes.io.images import is_image
 from petbayes.io.scans import ImageScan, read_scan
-from petbayes.io.sidecar import (
-    Acquisition,
-    SidecarSource,
-    find_sidecar,
-    require_frames,
-    to_acquisition,
-)
+from petbayes.io.sidecar import SidecarSource, find_sidecar, require_frames
 from petbayes.workflows.job import Job
 
 
