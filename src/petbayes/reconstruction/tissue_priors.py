@@ -29,7 +29,8 @@ _MEMBRANE_TETHER = 0.02
 _FIELD_SD, _DETAIL_SD, _BORDER_SD = 0.3, 0.03, 0.1
 _HYPER_SD = 1.4  # of ln β, so a factor of 2 in the spread
 _STAIRCASE_SD = 0.4  # at the borders of labels that fill whole voxels
-_BAD_BORDER_SD = 0.2  # true labels give 0.1 to 0.15, and a border that is 1 mm off 0.3 or more
+# True labels give 0.1 to 0.15, or more on coarse voxels. A border that is 1 mm off gives over 0.3.
+_GOOD_BORDER_SD, _BAD_BORDER_SD = 0.2, 0.25
 _USELESS_DETAIL_SD, _USELESS_BORDER_SD = 0.35, 1.1
 _BORDERS = "borders", "cold side of borders"
 _COLD_SIDE = 0.25  # of the contrast: a voxel with less activity than this lies on the cold side
@@ -100,7 +101,7 @@ def tissue_prior(
         "noisier, and regional intervals are wider. Check the segmentation."
     )
     is_bad = spread > (2 * _STAIRCASE_SD if fractions.stepped else _BAD_BORDER_SD)
-    return replace(prior, warnings=(warning,) if is_bad else (), fits=spread < _BAD_BORDER_SD)
+    return replace(prior, warnings=(warning,) if is_bad else (), fits=spread < _GOOD_BORDER_SD)
 
 
 def fields(tissues: Tissues) -> TissuePrior:
