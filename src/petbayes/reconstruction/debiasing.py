@@ -67,7 +67,7 @@ class Gaps:
         covered = (regions.sum(axis=0) > 0).reshape(prior.source.shape)
         free = ((prior.source >= prior.coarse) | covered) & pilot.model.support
         inverse, rows = _Inverse(pilot, free), regions[:, free.ravel()]
-        # Regions beyond the number of probes share one, under random signs (Bekas et al. 2007).
+        # Regions beyond the number of probes share one, under random signs.
         count, tiny = regions.shape[0], np.finfo(np.float32).tiny
         probe = np.arange(count) % _PROBES
         signs = rng.choice([-1, 1], count) / np.sqrt(rows.power(2) @ inverse.scale**2 + tiny)
@@ -82,7 +82,8 @@ class Gaps:
             image = images[..., index].copy()
             image[free] += step
             change, error = usual_sharpness(image)
-            gap[:, index] += 0 if is_sharp else regions @ change.ravel()
+            if not is_sharp:
+                gap[:, index] += regions @ change.ravel()
             drift[:, index] = regions @ error.ravel()
         noise = variance * (1 - unseen[probe])
         return cls(gap, drift, variance, noise, _BIAS_RANGE * pilot.typical_activity())

@@ -54,7 +54,7 @@ def fit_series(
     curves, shifts, moves = _curves(source, layout), {}, {}
     if regions:
         rng, is_sharp = np.random.default_rng([seed, 4]), layout.anatomy.factors is not None
-        correction = found.series.correction(regions.averaging(), is_sharp=is_sharp, rng=rng)
+        correction = found.series.correction(curves["regions"].operator, is_sharp=is_sharp, rng=rng)
         shifts["regions"], moves["regions"] = correction.mean, correction.draws(draws, rng)
         job.record.summary["debiased"] = float(correction.chance.mean())
 

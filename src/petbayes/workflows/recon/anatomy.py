@@ -141,13 +141,12 @@ def fit_anatomy(
         pilot if resolution.factors is None else resolution.fit.pilot,
         transform,
         labelled=fit.fractions,
-        fractions=resolution.softened(fit.fractions),
         factors=resolution.factors,
         drift=resolution.drift,
         images={"anatomy": fit.fractions.largest()},
     )
     if not search:
-        return anatomy
+        return replace(anatomy, fractions=resolution.softened(fit.fractions))
     with job.timed("lesions"), task("Looking for what the labels miss"):
         rng = np.random.default_rng([seed, 0])
         searches = [find_lesions(resolution.fit, rng)]
